@@ -1,0 +1,187 @@
+package ginlimit
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gin-gonic/gin"
+)
+
+const maxNameLength = 128
+
+// Option configures a [Limiter]. Options may come in any order.
+type Option func(*config)
+
+// WithLimit sets the number of units admitted in any window. The default is 60.
+func WithLimit(limit int) Option {
+	return func(c *config) {
+		c.check("WithLimit", checkLimit(limit))
+		c.rate.Limit = limit
+	}
+}
+
+// WithWindow sets how long an admission counts. The default is one minute.
+func WithWindow(window time.Duration) Option {
+	return func(c *config) {
+		c.check("WithWindow", checkWindow(window))
+		c.rate.Window = window
+	}
+}
+
+// WithRates sets several rates on one key. They are decided together: a request
+// is charged to all of them or to none.
+func WithRates(rates ...Rate) Option {
+	rates = slices.Clone(rates)
+	return func(c *config) {
+		c.check("WithRates", checkRates(rates))
+		c.rates = rates
+	}
+}
+
+// WithRatesFunc looks up the key's rates, its plan, for each decision. Usage
+// belongs to the key, so a change of plan keeps it. In the middleware, ctx is
+// the *gin.Context. An error, or an empty or invalid plan, is a 503. The slice
+// may be shared, but must not change once it is returned.
+func WithRatesFunc(rates func(ctx context.Context, key string) ([]Rate, error)) Option {
+	return func(c *config) {
+		c.present("WithRatesFunc", rates != nil)
+		c.ratesFunc = rates
+	}
+}
+
+// WithKeyFunc says who the client is. The default is [ByIP].
+func WithKeyFunc(key KeyFunc) Option {
+	return func(c *config) {
+		c.present("WithKeyFunc", key != nil)
+		c.keyFunc = key
+	}
+}
+
+// WithSkip exempts the requests for which skip is true: they are not counted
+// and get no headers.
+func WithSkip(skip func(*gin.Context) bool) Option {
+	return func(c *config) {
+		c.present("WithSkip", skip != nil)
+		c.skip = skip
+	}
+}
+
+// WithCost sets how many units a request takes. The default is 1.
+func WithCost(cost func(*gin.Context) int) Option {
+	return func(c *config) {
+		c.present("WithCost", cost != nil)
+		c.cost = cost
+	}
+}
+
+// WithFinalCost corrects an admitted request's charge after its handlers have
+// run; 0 gives it back. The charge comes first, so parallel requests cannot slip
+// through. A higher final cost may overdraw, which delays later requests. A
+// negative one, or a handler's panic, leaves the charge standing.
+func WithFinalCost(final func(c *gin.Context, charged int) int) Option {
+	return func(c *config) {
+		c.present("WithFinalCost", final != nil)
+		c.finalCost = final
+	}
+}
+
+// WithHeaders picks the quota headers. The default is [HeadersXRateLimit].
+// Retry-After is sent whatever the choice.
+func WithHeaders(headers Headers) Option {
+	return func(c *config) {
+		if headers > HeadersXRateLimit|HeadersDraft10 {
+			c.check("WithHeaders", fmt.Errorf("unknown value %d", headers))
+		}
+		c.headers = headers
+	}
+}
+
+// WithLimitedHandler writes the response to a refused request. The status and
+// headers are already set, and the chain is aborted whatever it does.
+func WithLimitedHandler(handler func(*gin.Context, Result)) Option {
+	return func(c *config) {
+		c.present("WithLimitedHandler", handler != nil)
+		c.onLimited = handler
+	}
+}
+
+// WithErrorHandler writes the response to a request that could not be decided.
+// The status and headers are already set, and the chain is aborted whatever it
+// does. The error's text is not meant for clients.
+func WithErrorHandler(handler func(*gin.Context, error)) Option {
+	return func(c *config) {
+		c.present("WithErrorHandler", handler != nil)
+		c.onError = handler
+	}
+}
+
+// WithDryRun makes Handler and Enforce decide, record and report as usual, but
+// let every request through and send no header. Allow and AllowN still refuse.
+func WithDryRun() Option {
+	return func(c *config) { c.dryRun = true }
+}
+
+// WithName names the limiter in its store, logs, events and draft-10 headers,
+// in 1 to 128 printable ASCII characters. The default is "default".
+func WithName(name string) Option {
+	return func(c *config) {
+		unprintable := func(r rune) bool { return r < ' ' || r > '~' }
+		if name == "" || len(name) > maxNameLength || strings.ContainsFunc(name, unprintable) {
+			c.check("WithName", fmt.Errorf("%q is not 1 to %d printable ASCII characters", name, maxNameLength))
+		}
+		c.name = name
+	}
+}
+
+// WithStore keeps the logs in store and not in a private [MemoryStore]. It needs
+// [WithName]: limiters with one store and one name share a quota, and limiters
+// with different names never do.
+func WithStore(store Store) Option {
+	return func(c *config) {
+		c.present("WithStore", !isNil(store))
+		c.store = store
+	}
+}
+
+// WithFailureMode says what happens while the store fails. The default is
+// [FailLocal].
+func WithFailureMode(mode FailureMode) Option {
+	return func(c *config) {
+		if mode > FailClosed {
+			c.check("WithFailureMode", fmt.Errorf("unknown value %d", mode))
+		}
+		c.failureMode = mode
+	}
+}
+
+// WithClock replaces real time, in every store. If the clock steps back, the
+// limiter holds at the latest time that it saw.
+func WithClock(clock Clock) Option {
+	return func(c *config) {
+		c.present("WithClock", !isNil(clock))
+		c.source = clock
+	}
+}
+
+// WithLogger replaces [slog.Default]. The limiter logs changes of state: never a
+// line for each request, and never a key.
+func WithLogger(logger *slog.Logger) Option {
+	return func(c *config) {
+		c.present("WithLogger", logger != nil)
+		c.logger = logger
+	}
+}
+
+// WithObserver calls observe after every decision, outside any lock. Peeks are
+// not decisions. It may be given more than once. In the middleware, ctx is the
+// *gin.Context, which must not be kept.
+func WithObserver(observe func(context.Context, Event)) Option {
+	return func(c *config) {
+		c.present("WithObserver", observe != nil)
+		c.observers = append(c.observers, observe)
+	}
+}

@@ -1,0 +1,177 @@
+package ginlimit
+
+import (
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gin-gonic/gin"
+)
+
+// Gin does not say which proxies an engine trusts, or which headers it reads.
+// So it is asked for the ClientIP of a copy of the request, in which each list
+// of addresses is cleaned of the ports and brackets that Gin chokes on, and has
+// a marker at its far left. Gin walks a list from the right for as long as it
+// trusts the hops. If it stops short of the marker, it does not trust everyone.
+const (
+	marker = "::"
+	// Only this much of a list's right end is read, which is 20 hops or more. It
+	// bounds the work that a client can cause.
+	maxListBytes = 1024
+	// No one names these as proxies, except by trusting their whole family.
+	strangerV4 = "233.252.0.1:1"
+	strangerV6 = "[3fff:fff::1]:1"
+)
+
+// proxyResolver finds the client behind the proxies that an engine trusts.
+type proxyResolver struct {
+	warned atomic.Bool
+}
+
+// question is a made-up request for ClientIP.
+type question struct {
+	request http.Request
+	lists   []string // backs the header's values
+}
+
+var questions = sync.Pool{New: func() any { return &question{request: http.Request{Header: http.Header{}}} }}
+
+// client returns the address that a trusted proxy forwarded. Anything that is
+// no address means that the peer is the client.
+func (r *proxyResolver) client(c *gin.Context) string {
+	var q *question
+	for name, values := range c.Request.Header {
+		if len(values) == 0 || !endsInAddress(values[len(values)-1]) {
+			continue
+		}
+		if q == nil {
+			q = questions.Get().(*question)
+		}
+		q.lists = append(q.lists, markedList(values))
+		q.request.Header[name] = q.lists[len(q.lists)-1:]
+	}
+	if q == nil {
+		return ""
+	}
+	client := r.interview(c, &q.request)
+	clear(q.request.Header)
+	clear(q.lists)
+	q.lists = q.lists[:0]
+	questions.Put(q)
+	return client
+}
+
+// interview finds the client by asking c's engine about a marked request.
+func (r *proxyResolver) interview(c *gin.Context, marked *http.Request) string {
+	peer := bareHost(c.Request.RemoteAddr)
+	marked.RemoteAddr = c.Request.RemoteAddr
+	if len(peer) < len("::") { // no address: Gin trusts a Unix socket, which it sees in the context
+		marked = marked.WithContext(c.Request.Context())
+	} else if len(peer) == len(marked.RemoteAddr) || strings.Contains(marked.RemoteAddr, "%") {
+		marked.RemoteAddr = net.JoinHostPort(peer, "1") // Gin needs a port and no zone
+	}
+
+	answer := ask(c, marked)
+	if comma := strings.LastIndexByte(answer, ','); comma >= 0 {
+		return answer[comma+1:] // only a TrustedPlatform header comes back whole
+	}
+	if answer == peer || answer != marker && isIPv6(answer) == isIPv6(peer) {
+		return answer
+	}
+
+	// Every hop is trusted, or the untrusted one is of the other family.
+	if trustsEveryone(c, marked.Header, isIPv6(peer)) {
+		if !r.warned.Load() {
+			c.Set(ignoredProxyKey{}, r)
+		}
+		return ""
+	}
+	if answer != marker {
+		return answer
+	}
+	for _, list := range marked.Header {
+		list[0] = list[0][len(marker)+1:]
+	}
+	return ask(c, marked)
+}
+
+// trustsEveryone reports whether the engine takes a stranger's word for header.
+func trustsEveryone(c *gin.Context, header http.Header, ipv6 bool) bool {
+	request := &http.Request{Header: header, RemoteAddr: strangerV4}
+	if ipv6 {
+		request.RemoteAddr = strangerV6
+	}
+	return ask(c, request) != bareHost(request.RemoteAddr)
+}
+
+// isIPv6 reports the family of a bare address as Gin sees it, to which an
+// IPv4-mapped address is IPv4.
+func isIPv6(host string) bool {
+	if strings.IndexByte(host, ':') < 0 {
+		return false
+	}
+	ip, _ := netip.ParseAddr(host)
+	return !ip.Is4In6()
+}
+
+// ask returns what c's engine makes of request.
+func ask(c *gin.Context, request *http.Request) string {
+	actual := c.Request
+	c.Request = request
+	answer := c.ClientIP()
+	c.Request = actual
+	return answer
+}
+
+// endsInAddress cheaply rules out the header values whose last item is no
+// address. Gin believes none of those, whatever their name.
+func endsInAddress(value string) bool {
+	dots, colons := 0, 0
+	for i := len(value) - 1; i >= 0 && value[i] != ','; i-- {
+		switch b := value[i]; {
+		case b == '.':
+			dots++
+		case b == ':':
+			colons++
+		case !addressBytes[b]: // only a zone holds other bytes
+			return strings.IndexByte(value, '%') >= 0 && strings.IndexByte(value, ':') >= 0
+		}
+	}
+	return dots == 3 || colons >= 2
+}
+
+var addressBytes = func() (set [256]bool) {
+	for _, b := range []byte("0123456789abcdefABCDEF[] \t") {
+		set[b] = true
+	}
+	return set
+}()
+
+// markedList returns the marker and then the last hops in values, bare.
+func markedList(values []string) string {
+	list := strings.Join(values, ",")
+	if len(list) > maxListBytes {
+		_, list, _ = strings.Cut(list[len(list)-maxListBytes:], ",")
+	}
+	if strings.IndexByte(list, ':') < 0 {
+		return marker + "," + list
+	}
+	marked := append(make([]byte, 0, 128), marker...)
+	for hop := range strings.SplitSeq(list, ",") {
+		marked = append(append(marked, ','), bareHost(hop)...)
+	}
+	return string(marked)
+}
+
+// ignoredProxyKey carries a warning from ByIP, which has no logger, to the limiter.
+type ignoredProxyKey struct{}
+
+func (l *Limiter) warnOfIgnoredProxy(c *gin.Context) {
+	if resolver, ok := note[*proxyResolver](c, ignoredProxyKey{}); ok && !resolver.warned.Swap(true) {
+		l.log().Warn("ginlimit: ignoring a forwarding header, because the engine trusts every proxy. " +
+			"An app behind a proxy must call SetTrustedProxies, or all its clients share the proxy's quota")
+	}
+}

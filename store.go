@@ -1,0 +1,94 @@
+package ginlimit
+
+import (
+	"context"
+	"time"
+)
+
+// Store keeps one log of admissions for each limiter name and key.
+// [NewMemoryStore] and package redisstore provide one, and package storetest
+// checks any other.
+//
+// Each call is atomic and safe for concurrent use. The limiter has validated
+// the request, and never cancels ctx: a store that can stall bounds its own
+// time, and then returns an error that matches [context.DeadlineExceeded].
+// A store holds on to neither ctx nor the request, and its errors, which are
+// logged, never quote the key.
+type Store interface {
+	// Decide admits the request if its cost fits every rate, and then records
+	// one entry unless the mode is ModePeek. An entry counts while it is
+	// younger than a rate's window, and is kept at least for the longest
+	// window of the request that made it.
+	Decide(ctx context.Context, req Request) (Decision, error)
+
+	// Correct changes the cost of the entry that req made from req.Cost to
+	// final, and removes it if final is 0. It does nothing if the entry has
+	// left req's longest window or was reset. A receipt is used at most once.
+	Correct(ctx context.Context, req Request, receipt Receipt, final int) error
+
+	// History returns the times of the entries in req's longest window, oldest
+	// first, in Unix nanoseconds. It changes nothing.
+	History(ctx context.Context, req Request) ([]int64, error)
+
+	// Reset forgets the log. The request has no rates.
+	Reset(ctx context.Context, req Request) error
+}
+
+// Request names a log, and says what is asked of it and when.
+type Request struct {
+	// Name is the limiter's name, and Key the client's.
+	Name, Key string
+	// Rates are the rates in force. A store must not change them.
+	Rates []Rate
+	// Cost is at least 1, and within every rate's limit.
+	Cost int
+	// Now is the limiter's monotonic time, in Unix nanoseconds. Concurrent
+	// requests may arrive out of order: a store never takes a log back in time.
+	Now int64
+	// Injected says that Now comes from WithClock and must be used. Otherwise
+	// a store that replicas share goes by its own clock.
+	Injected bool
+	// Mode says what Decide records.
+	Mode Mode
+}
+
+// Mode says what [Store.Decide] records when a request fits.
+type Mode uint8
+
+const (
+	// ModeCharge records the request.
+	ModeCharge Mode = iota
+	// ModeProvisional records it and returns a Receipt for Store.Correct.
+	ModeProvisional
+	// ModePeek records nothing, and creates nothing.
+	ModePeek
+)
+
+// Decision is a store's answer to a [Request].
+type Decision struct {
+	// Fits says whether the cost fitted every rate.
+	Fits bool
+	// Usage has one element for each rate, and includes what was just recorded.
+	Usage []Usage
+	// Receipt is set if the request fitted under ModeProvisional.
+	Receipt Receipt
+}
+
+// Usage is where a key stands against one rate.
+type Usage struct {
+	// Remaining is the number of units that would fit. It is never negative.
+	Remaining int
+	// ResetAfter is the time until Remaining grows, or 0 if nothing counts.
+	ResetAfter time.Duration
+	// RetryAfter is the time until Remaining covers the request's cost. After
+	// an admission, that is the wait for another request like it.
+	RetryAfter time.Duration
+}
+
+// Receipt leads a store back to an entry. Only that store reads its fields.
+type Receipt struct {
+	// Log tells the entry's log from any that the key has after a reset.
+	Log uint64
+	// Stamp is the entry's time.
+	Stamp int64
+}
