@@ -3,6 +3,7 @@ module github.com/ginlimit/ginlimit
 go 1.25.0
 
 require (
+	github.com/benbjohnson/clock v1.3.5
 	github.com/gin-gonic/gin v1.12.0
 	github.com/prometheus/client_golang v1.23.2
 	github.com/redis/go-redis/v9 v9.22.0

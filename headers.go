@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gin-gonic/gin"
 )
 
 // Headers picks the quota headers of a response. Join values with |.
@@ -31,41 +33,58 @@ const (
 	headerRetryAfter = "Retry-After"
 )
 
-func (l *Limiter) setQuotaHeaders(header http.Header, d *decision) {
-	if l.headers&HeadersXRateLimit != 0 {
-		l.setXRateLimit(header, d)
-	}
-	if l.headers&HeadersDraft10 != 0 {
-		addDraft10(header, d)
-	}
+// fields sets a response's headers with one allocation for all their values.
+type fields struct {
+	header http.Header
+	values []string
 }
 
-func setRetryAfter(header http.Header, wait time.Duration) {
-	header[headerRetryAfter] = []string{strconv.FormatInt(ceilDiv(wait, time.Second), 10)}
+func newFields(c *gin.Context, expected int) fields {
+	return fields{c.Writer.Header(), make([]string, 0, expected)}
+}
+
+// set leaves the value no spare capacity, so that appending to one header does
+// not overwrite the next.
+func (f *fields) set(name, value string) {
+	n := len(f.values)
+	f.values = append(f.values, value)
+	f.header[name] = f.values[n : n+1 : n+1]
+}
+
+func (f *fields) setRetryAfter(wait time.Duration) {
+	f.set(headerRetryAfter, strconv.FormatInt(ceilDiv(wait, time.Second), 10))
+}
+
+func (l *Limiter) setQuotaHeaders(f *fields, d *decision) {
+	if l.headers&HeadersXRateLimit != 0 {
+		l.setXRateLimit(f, d)
+	}
+	if l.headers&HeadersDraft10 != 0 {
+		addDraft10(f, d)
+	}
 }
 
 // setXRateLimit shows d, unless it was admitted and an earlier limiter has shown
 // a scarcer quota.
-func (l *Limiter) setXRateLimit(header http.Header, d *decision) {
+func (l *Limiter) setXRateLimit(f *fields, d *decision) {
 	remaining := int64(d.result.Remaining)
 	reset := ceilDiv(time.Duration(d.Now)-d.behind+l.clock.wallOffset(d.Now)+d.result.ResetAfter, time.Second)
-	if shown, ok := headerInt(header, headerRemaining); ok && d.fits {
-		shownReset, _ := headerInt(header, headerReset)
+	if shown, ok := headerInt(f.header, headerRemaining); ok && d.fits {
+		shownReset, _ := headerInt(f.header, headerReset)
 		if shown < remaining || shown == remaining && shownReset > reset {
 			return
 		}
 	}
 
-	// One string and one slice hold the values. Each header gets a part with no
-	// spare capacity, so that appending to one leaves the next alone.
-	digits := strconv.AppendInt(make([]byte, 0, 48), remaining, 10)
-	split := len(digits)
-	text := string(strconv.AppendInt(digits, reset, 10))
-	values := []string{l.limitText, text[:split], text[split:]}
-	if l.rates == nil || d.result.Limit != l.rates[0].Limit {
-		values[0] = strconv.Itoa(d.result.Limit)
+	if l.rates != nil && d.result.Limit == l.rates[0].Limit {
+		f.set(headerLimit, l.limitText)
+	} else {
+		f.set(headerLimit, strconv.Itoa(d.result.Limit))
 	}
-	header[headerLimit], header[headerRemaining], header[headerReset] = values[0:1:1], values[1:2:2], values[2:3:3]
+	digits := strconv.AppendInt(make([]byte, 0, 48), remaining, 10)
+	both := string(strconv.AppendInt(digits, reset, 10)) // one allocation for two numbers
+	f.set(headerRemaining, both[:len(digits)])
+	f.set(headerReset, both[len(digits):])
 }
 
 func headerInt(header http.Header, name string) (int64, bool) {
@@ -79,9 +98,9 @@ func headerInt(header http.Header, name string) (int64, bool) {
 
 // addDraft10 adds an item for each of d's rates to both lists, after those of
 // earlier limiters. An item's name is like "api:100/60s".
-func addDraft10(header http.Header, d *decision) {
-	policy := append(make([]byte, 0, 256), strings.Join(header[headerPolicy], ", ")...)
-	quota := append(make([]byte, 0, 256), strings.Join(header[headerQuota], ", ")...)
+func addDraft10(f *fields, d *decision) {
+	policy := append(make([]byte, 0, 256), strings.Join(f.header[headerPolicy], ", ")...)
+	quota := append(make([]byte, 0, 256), strings.Join(f.header[headerQuota], ", ")...)
 	for i, usage := range d.usage() {
 		rate := d.Rates[i]
 		// Go quotes printable ASCII just as structured fields do.
@@ -95,7 +114,8 @@ func addDraft10(header http.Header, d *decision) {
 		quota = appendNumber(appendItem(quota, name), ";r=", int64(usage.Remaining))
 		quota = appendNumber(quota, ";t=", ceilDiv(usage.ResetAfter, time.Second))
 	}
-	header[headerPolicy], header[headerQuota] = []string{string(policy)}, []string{string(quota)}
+	f.set(headerPolicy, string(policy))
+	f.set(headerQuota, string(quota))
 }
 
 func appendItem(list, name []byte) []byte {

@@ -27,11 +27,15 @@ func (l *Limiter) respond(c *gin.Context, d *decision) bool {
 		l.fail(c, d.err)
 	case !d.fits:
 		d.result.RetryAfter = max(d.result.RetryAfter, earlierWait(c))
-		l.setQuotaHeaders(c.Writer.Header(), d)
-		setRetryAfter(c.Writer.Header(), d.result.RetryAfter)
-		abort(c, http.StatusTooManyRequests, bodyLimited, l.onLimited, d.result)
+		f := newFields(c, 5)
+		l.setQuotaHeaders(&f, d)
+		f.setRetryAfter(d.result.RetryAfter)
+		abort(c, &f, http.StatusTooManyRequests, bodyLimited, l.onLimited, d.result)
 	case !d.uncounted:
-		l.setQuotaHeaders(c.Writer.Header(), d)
+		if l.headers != HeadersNone {
+			f := newFields(c, 3)
+			l.setQuotaHeaders(&f, d)
+		}
 		if d.nextWait > 0 && d.nextWait > earlierWait(c) {
 			c.Set(exhaustedKey{}, exhausted{l.clock, d.Now + int64(d.nextWait-d.behind)})
 		}
@@ -40,7 +44,7 @@ func (l *Limiter) respond(c *gin.Context, d *decision) bool {
 }
 
 func (l *Limiter) fail(c *gin.Context, err error) {
-	status, body := http.StatusServiceUnavailable, bodyUnavailable
+	f, status, body := newFields(c, 2), http.StatusServiceUnavailable, bodyUnavailable
 	switch {
 	case errors.Is(err, ErrInvalidKey):
 		status, body = http.StatusBadRequest, bodyInvalidKey
@@ -49,20 +53,20 @@ func (l *Limiter) fail(c *gin.Context, err error) {
 	case errors.Is(err, ErrCostExceedsLimit):
 		status, body = http.StatusTooManyRequests, bodyCostExceeds
 	default:
-		setRetryAfter(c.Writer.Header(), max(unavailableWait, earlierWait(c)))
+		f.setRetryAfter(max(unavailableWait, earlierWait(c)))
 	}
-	abort(c, status, body, l.onError, err)
+	abort(c, &f, status, body, l.onError, err)
 }
 
 // abort ends the chain, and has custom answer, or else sends body.
-func abort[T any](c *gin.Context, status int, body []byte, custom func(*gin.Context, T), cause T) {
+func abort[T any](c *gin.Context, f *fields, status int, body []byte, custom func(*gin.Context, T), cause T) {
 	c.Abort()
 	c.Status(status)
 	if custom != nil {
 		custom(c, cause)
 		return
 	}
-	c.Writer.Header()["Content-Type"] = []string{"application/json; charset=utf-8"}
+	f.set("Content-Type", "application/json; charset=utf-8")
 	_, _ = c.Writer.Write(body) // a client that has gone needs no answer
 }
 

@@ -1,0 +1,134 @@
+//go:build !race
+
+package ginlimit_test
+
+import (
+	"net/http"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ginlimit/ginlimit"
+)
+
+// heapMeter returns a function that reports how far the live heap has grown.
+func heapMeter() func() int {
+	live := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // the second empties the pools
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	start := live()
+	return func() int { return live() - start }
+}
+
+// spend makes calls in a loop too long for an assertion in each turn.
+func spend(a *app, keys, each int, key func(int) string) {
+	admitted := 0
+	for i := range keys {
+		for range each {
+			if result, _ := a.Allow(a.t.Context(), key(i)); result.Allowed {
+				admitted++
+			}
+		}
+	}
+	assert.Equal(a.t, keys*each, admitted)
+}
+
+func TestAMillionKeysAreSmallAndGivenBack(t *testing.T) {
+	const keys = 1_000_000
+	grown := heapMeter()
+	a := newApp(t)
+	spend(a, keys, 1, func(i int) string { return "a key as long as many an API token is, number " + strconv.Itoa(i) })
+	full := grown()
+	assert.LessOrEqual(t, full, 64*keys)
+
+	a.at(minute)
+	for range keys {
+		_, _ = a.Allow(t.Context(), "one")
+	}
+	assert.Less(t, grown(), full/10)
+	runtime.KeepAlive(a)
+}
+
+func TestAFullLogTakesUnder20BytesAnEntry(t *testing.T) {
+	for _, limit := range []int{100, 1000} {
+		const keys = 1000
+		grown := heapMeter()
+		a := newApp(t, rate(limit, minute))
+		spend(a, keys, limit, strconv.Itoa)
+		assert.LessOrEqual(t, grown(), 20*keys*limit)
+		runtime.KeepAlive(a)
+	}
+}
+
+func TestLogsGrowOnDemandAndShrink(t *testing.T) {
+	grown := heapMeter()
+	a := newApp(t, rate(1_000_000, minute))
+	spend(a, 100, 1, strconv.Itoa)
+	assert.Less(t, grown(), 1<<20)
+
+	spend(a, 1, 200_000, strconv.Itoa)
+	a.at(30 * second).allow("0")
+	a.at(minute).allow("0")
+	assert.Less(t, grown(), 1<<20)
+	assert.Len(t, a.history("0"), 2)
+}
+
+func TestAnOldPlansWindowIsNotKeptForEver(t *testing.T) {
+	var now bareClock
+	store, grown := ginlimit.NewMemoryStore(), heapMeter()
+	newApp(t, inStore(store, ginlimit.WithClock(&now), rate(1, minute))...).allow("0")
+	a := newApp(t, inStore(store, ginlimit.WithClock(&now), rate(1000, second))...)
+	for range 200_000 {
+		now.elapsed += time.Millisecond
+		_, _ = a.Allow(t.Context(), "0")
+	}
+	assert.Less(t, grown(), 400_000)
+	assert.Len(t, a.history("0"), 1000)
+}
+
+func TestAKeyDoesNotKeepItsHeaderAlive(t *testing.T) {
+	a := newApp(t, ginlimit.WithKeyFunc(func(c *gin.Context) (string, error) { return c.GetHeader("Token")[:8], nil }))
+	grown := heapMeter()
+	for i := range 20 {
+		assert.Equal(t, 200, a.get("/", "Token", strconv.Itoa(i)+strings.Repeat("x", 1<<20)).Code)
+	}
+	assert.Less(t, grown(), 1<<20)
+	runtime.KeepAlive(a)
+}
+
+type headerOnly http.Header
+
+func (h headerOnly) Header() http.Header       { return http.Header(h) }
+func (headerOnly) Write(p []byte) (int, error) { return len(p), nil }
+func (headerOnly) WriteHeader(int)             {}
+
+func TestAllocations(t *testing.T) {
+	for _, limit := range []int{1, 1_000_000} {
+		engine, limiter, writer := gin.New(), newLimiter(t, ginlimit.WithLimit(limit)), headerOnly{}
+		engine.GET("/", limiter.Handler())
+		request := newRequest("/", "User-Agent", "curl/8.5.0", "Accept", "*/*", "Origin", "http://10.0.0.1:3000", "Content-Length", "12", "X-Time", "12:30", "X-Version", "1.2.3")
+		assert.LessOrEqual(t, testing.AllocsPerRun(1000, func() {
+			clear(writer)
+			engine.ServeHTTP(writer, request)
+		}), 3.0)
+	}
+
+	var now bareClock
+	limiter := newLimiter(t, ginlimit.WithClock(&now), ginlimit.WithRates(per(5, second), per(6, 2*second), per(8, 3*second), per(20, 10*second)))
+	assert.Zero(t, testing.AllocsPerRun(1, func() {
+		for i := range 1000 {
+			now.elapsed += 100*time.Millisecond + time.Duration(i/999)*9*second
+			_, _ = limiter.Allow(t.Context(), "known")
+			_, _ = limiter.Peek(t.Context(), "known")
+		}
+	}))
+}

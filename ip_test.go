@@ -1,0 +1,203 @@
+package ginlimit_test
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/gin-gonic/gin"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginlimit/ginlimit"
+)
+
+const xff = "X-Forwarded-For"
+
+func trusting(t *testing.T, proxies ...string) *gin.Engine {
+	engine := gin.New()
+	require.NoError(t, engine.SetTrustedProxies(proxies))
+	return engine
+}
+
+// from returns a request from remoteAddr, where "@" is a Unix socket.
+func from(remoteAddr string, headers ...string) *http.Request {
+	request := newRequest("/", headers...)
+	if request.RemoteAddr = remoteAddr; remoteAddr == "@" {
+		return request.WithContext(context.WithValue(request.Context(), http.LocalAddrContextKey, &net.UnixAddr{Net: "unix"}))
+	}
+	return request
+}
+
+func ipKey(t *testing.T, engine *gin.Engine, request *http.Request, opts ...ginlimit.IPOption) string {
+	t.Helper()
+	before := request.Header.Clone()
+	key, err := keyOf(t, engine, ginlimit.ByIP(opts...), request)
+	require.NoError(t, err)
+	assert.Equal(t, before, request.Header)
+	return key
+}
+
+func TestSpellingNeverMatters(t *testing.T) {
+	proxied := trusting(t, "10.0.0.0/8")
+	for want, spellings := range map[string][]string{
+		"203.0.113.7": {
+			"203.0.113.7", "203.0.113.7:1111", "203.0.113.7:2222", " 203.0.113.7 ", "\t203.0.113.7:1", "[203.0.113.7]:1", "::ffff:203.0.113.7",
+			"[::ffff:203.0.113.7]:80", "::FFFF:CB00:7107", "64:ff9b::203.0.113.7", "[64:ff9b::cb00:7107]:443",
+		},
+		"255.0.9.255":     {"255.0.9.255:1"},
+		"2001:db8::/64":   {"2001:db8::1", "[2001:db8::2]:443", "[2001:db8::3]", "2001:0DB8:0:0:FFFF:0:0:1", "2001:db8::"},
+		"2001:db8:1::/64": {"[2001:db8:1::1]:443"},
+		"fe80::/64":       {"[fe80::1%eth0]:443", "fe80::2%wlan0", "fe80::3%7"},
+	} {
+		for _, spelling := range spellings {
+			assert.Equal(t, want, ipKey(t, gin.New(), from(spelling)), spelling)
+			assert.Equal(t, want, ipKey(t, proxied, from("10.0.0.1:80", xff, spelling)), spelling)
+			assert.Equal(t, want, ipKey(t, proxied, from("10.0.0.1:80", xff, "198.51.100.1,"+spelling+", 10.0.0.2:80")), spelling)
+		}
+	}
+}
+
+func TestRequestsWithNoAddressShareAKey(t *testing.T) {
+	for _, remoteAddr := range []string{"", "@", "pipe", ":80", "1.2.3:80", "1.2.3.:80", "1..2.3:80", "1.2.3.4.5", "1.2.3.256", "1.2.3.04", "1.2.3.4x"} {
+		assert.Equal(t, "unknown", ipKey(t, gin.New(), from(remoteAddr)), remoteAddr)
+		assert.Equal(t, "unknown", ipKey(t, gin.New(), from(remoteAddr, xff, "203.0.113.7")), remoteAddr)
+	}
+}
+
+func TestIPOptions(t *testing.T) {
+	for bits, want := range map[int]string{1: "::/1", 48: "2001:db8:1::/48", 128: "2001:db8:1:2::3/128"} {
+		assert.Equal(t, want, ipKey(t, gin.New(), from("[2001:db8:1:2::3]:80"), ginlimit.IPv6Prefix(bits)))
+		assert.Equal(t, peer, ipKey(t, gin.New(), from(peer+":80"), ginlimit.IPv6Prefix(bits)))
+	}
+	edge := ginlimit.IPFrom(func(c *gin.Context) string { return c.GetHeader("Edge") })
+	assert.Equal(t, "2001:db8::/64", ipKey(t, gin.New(), from(peer+":80", "Edge", "[2001:db8::9]:1"), edge))
+	assert.Equal(t, peer, ipKey(t, trusting(t, peer), from(peer+":80", "Edge", "junk", xff, "203.0.113.7"), edge))
+}
+
+func TestWhoIsBelieved(t *testing.T) {
+	const proxy, client, forged = "10.0.0.1", "203.0.113.7", "198.51.100.1"
+	open, proxied, allV4 := gin.New(), trusting(t, "10.0.0.0/8", "fe80::/10"), trusting(t, "0.0.0.0/0", "::1")
+	platform, listPlatform := gin.New(), gin.New()
+	platform.TrustedPlatform, listPlatform.TrustedPlatform = gin.PlatformCloudflare, xff
+	custom := trusting(t, proxy)
+	custom.RemoteIPHeaders = []string{"X-Client"}
+	openCustom := gin.New()
+	openCustom.RemoteIPHeaders = custom.RemoteIPHeaders
+	via := func(headers ...string) *http.Request { return from(proxy+":80", headers...) }
+
+	for name, test := range map[string]struct {
+		engine  *gin.Engine
+		request *http.Request
+		want    string
+	}{
+		"default, XFF":              {open, via(xff, forged), proxy},
+		"default, X-Real-IP":        {open, via("X-Real-IP", forged), proxy},
+		"default, IPv6":             {open, via(xff, "2001:db8::1"), proxy},
+		"default, IPv6 peer":        {open, from("[2001:db8::1]:80", xff, forged), "2001:db8::/64"},
+		"default, junk on the left": {open, via(xff, "junk, "+forged, "X-Real-IP", forged), proxy},
+		"default, the marker":       {open, via(xff, "::"), proxy},
+		"default, a platform's":     {open, via(gin.PlatformCloudflare, forged), proxy},
+		"default, custom header":    {openCustom, via("X-Client", forged), proxy},
+		"default, Unix socket":      {open, from("@", xff, forged), "unknown"},
+
+		"proxied":                   {proxied, via(xff, client), client},
+		"proxied, forged on left":   {proxied, via(xff, forged+", "+client), client},
+		"proxied, junk on left":     {proxied, via(xff, "junk, "+client, "X-Real-IP", forged), client},
+		"proxied, two lines":        {proxied, via(xff, forged, xff, client+":1", xff, "10.0.0.2"), client},
+		"proxied, a long forgery":   {proxied, via(xff, strings.Repeat(forged+", ", 5000)+client), client},
+		"proxied, one long item":    {proxied, via(xff, strings.Repeat("x", 5000)+","+client, "X-Real-IP", forged), client},
+		"proxied, twenty hops":      {proxied, via(xff, client+strings.Repeat(", [fe80:1111:2222:3333:4444:5555:6666:7777]:65535", 20)), client},
+		"proxied, port, X-Real-IP":  {proxied, via(xff, client+":2222", "X-Real-IP", forged), client},
+		"proxied, only X-Real-IP":   {proxied, via("X-Real-IP", client), client},
+		"proxied, unknown":          {proxied, via(xff, "unknown"), proxy},
+		"proxied, unknown is last":  {proxied, via(xff, forged+", unknown"), proxy},
+		"proxied, no address":       {proxied, via(xff, "1.2.3.999"), proxy},
+		"proxied, other headers":    {proxied, via("Accept", "*/*", "X-Origin", forged), proxy},
+		"proxied, a client inside":  {proxied, via(xff, "10.0.0.9, 10.0.0.2"), "10.0.0.9"},
+		"proxied, untrusted peer":   {proxied, from(client+":80", xff, forged), client},
+		"proxied, untrusted IPv6":   {proxied, from("[2001:0db8::1]:80", xff, forged), "2001:db8::/64"},
+		"proxied, peer has a zone":  {proxied, from("[fe80::1%eth0]:80", xff, client), client},
+		"proxied, peer has no port": {proxied, from(proxy, xff, client), client},
+		"proxied, Unix socket":      {proxied, from("@", xff, forged+", "+client), client},
+		"no proxies":                {trusting(t), via(xff, forged), proxy},
+		"no proxies, Unix socket":   {trusting(t), from("@", xff, "2001:db8::1"), "2001:db8::/64"},
+		"custom header":             {custom, via("X-Client", client+":1", xff, forged), client},
+
+		"all of IPv4":              {allV4, via(xff, forged), proxy},
+		"all of IPv4, IPv6 forged": {allV4, via(xff, "2001:db8::1"), proxy},
+		"all of IPv4, mapped peer": {allV4, from("[::ffff:10.0.0.1]:80", xff, "2001:db8::1"), proxy},
+		"all of IPv4, Unix socket": {allV4, from("@", xff, forged+", "+client), "unknown"},
+		"all of IPv4, IPv6 proxy":  {allV4, from("[::1]:80", xff, client), client},
+		"all of IPv6":              {trusting(t, "::/0"), from("[2001:db8::1]:80", xff, forged), "2001:db8::/64"},
+
+		"platform":          {platform, via(gin.PlatformCloudflare, client+":1", xff, forged), client},
+		"platform, missing": {platform, via(xff, forged), proxy},
+		"platform, junk":    {platform, via(gin.PlatformCloudflare, "junk", xff, forged), proxy},
+		"platform, a list":  {listPlatform, via(xff, forged+", "+client), client},
+	} {
+		assert.Equal(t, test.want, ipKey(t, test.engine, test.request), name)
+	}
+}
+
+func TestOneHandlerFollowsEachEngine(t *testing.T) {
+	a, proxied := newApp(t, rate(1, minute)), trusting(t, "10.0.0.0/8")
+	proxied.GET("/", a.Handler())
+	var codes []int
+	for _, client := range []string{"203.0.113.7", "203.0.113.8"} {
+		codes = append(codes, serve(proxied, from("10.0.0.1:80", xff, client)).Code, serve(a.engine, from("10.0.0.1:80", xff, client)).Code)
+	}
+	assert.Equal(t, []int{200, 200, 200, 429}, codes)
+}
+
+func TestAnIgnoredHeaderIsLoggedOnce(t *testing.T) {
+	a := newApp(t, ginlimit.WithKeyFunc(ginlimit.Join(ginlimit.ByRoute(), ginlimit.ByIP())))
+	proxied := trusting(t, "10.0.0.0/8")
+	proxied.GET("/", a.Handler())
+	serve(proxied, from("10.0.0.1:80", xff, "10.0.0.2"))
+	a.get("/", "Accept", "*/*", "X-Origin", "203.0.113.7")
+	assert.Empty(t, a.log.lines())
+
+	a.get("/", xff, "203.0.113.7")
+	a.get("/", "X-Real-IP", "203.0.113.8")
+	require.Len(t, a.log.lines(), 1)
+	assert.Contains(t, a.log.lines()[0], "SetTrustedProxies")
+	assert.NotContains(t, a.log.lines()[0], "203.0.113")
+}
+
+func FuzzForgedHeadersGainNothing(f *testing.F) {
+	for _, seed := range []string{"", "::", "::,::", "unknown", "10.0.0.2", "198.51.100.1:1, [::1]", "fe80::1%,", "[", ",,,", "233.252.0.1", "\u00a01.2.3.4"} {
+		f.Add(seed, seed)
+	}
+	f.Fuzz(func(t *testing.T, forwarded, realIP string) {
+		const client = "203.0.113.7"
+		open, proxied := gin.New(), trusting(t, "10.0.0.0/8")
+		assert.Equal(t, client, ipKey(t, open, from(client+":1", xff, forwarded, "X-Real-IP", realIP)))
+		assert.Equal(t, "unknown", ipKey(t, open, from("@", xff, forwarded, "X-Real-IP", realIP)))
+		assert.Equal(t, client, ipKey(t, proxied, from(client+":1", xff, forwarded, "X-Real-IP", realIP)))
+		assert.Equal(t, client, ipKey(t, proxied, from("10.0.0.1:1", xff, forwarded+", "+client, "X-Real-IP", realIP)))
+		assert.Equal(t, "2001:db8::/64", ipKey(t, proxied, from("@", xff, forwarded, xff, "[2001:db8::1]:1", "X-Real-IP", realIP)))
+	})
+}
+
+func FuzzAddressKeysAreCanonical(f *testing.F) {
+	for _, seed := range []string{"1.2.3.4", "0.0.0.0", "01.2.3.4", "1.2.3.4:5", "::", "::ffff:1.2.3.4", "64:ff9b::1", "fe80::1%a", "[::1]:", "1.2.3.4::"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		key := ipKey(t, gin.New(), from(text))
+		if ip, err := netip.ParseAddr(key); err == nil {
+			assert.True(t, ip.Is4())
+		} else if key != "unknown" {
+			assert.Equal(t, key, netip.MustParsePrefix(key).Masked().String())
+		}
+		if ip, err := netip.ParseAddr(text); err == nil && !strings.Contains(text, ",") {
+			assert.NotEqual(t, "unknown", key)
+			assert.Equal(t, key, ipKey(t, gin.New(), from(netip.AddrPortFrom(netip.AddrFrom16(ip.As16()), 80).String())))
+			assert.Equal(t, key, ipKey(t, trusting(t, "10.0.0.1"), from("10.0.0.1:1", xff, ip.WithZone("").String())))
+		}
+	})
+}

@@ -1,0 +1,152 @@
+package ginlimit_test
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/benbjohnson/clock"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginlimit/ginlimit"
+	"github.com/ginlimit/ginlimit/storetest"
+)
+
+func TestMemoryStoreContract(t *testing.T) {
+	storetest.Run(t, func(*testing.T) ginlimit.Store { return ginlimit.NewMemoryStore() })
+}
+
+func inStore(store ginlimit.Store, opts ...ginlimit.Option) []ginlimit.Option {
+	return append([]ginlimit.Option{ginlimit.WithStore(store), ginlimit.WithName("api")}, opts...)
+}
+
+func TestAStoreAndANameShareAQuota(t *testing.T) {
+	store := ginlimit.NewMemoryStore()
+	a := newApp(t, inStore(store, rate(1, minute))...)
+	a.engine.GET("/same", a.limiter(inStore(store, rate(1, minute))...).Handler())
+	a.engine.GET("/other", a.limiter(inStore(store, rate(1, minute), ginlimit.WithName("other"))...).Handler())
+	assert.Equal(t, []int{200, 429, 200}, []int{a.get("/").Code, a.get("/same").Code, a.get("/other").Code})
+
+	_, err := ginlimit.NewLimiter(inStore(store)...)
+	assert.ErrorContains(t, err, "must share a clock")
+}
+
+func TestTheRealClockMayBeInjectedBesideTheDefault(t *testing.T) {
+	store := ginlimit.NewMemoryStore()
+	for _, limiter := range []*ginlimit.Limiter{newLimiter(t, inStore(store)...), newLimiter(t, inStore(store, ginlimit.WithClock(clock.New()))...)} {
+		_, err := limiter.Allow(t.Context(), "a")
+		require.NoError(t, err)
+	}
+	assert.Equal(t, 1, store.Len())
+}
+
+func TestAFullStoreForgetsNoLiveKey(t *testing.T) {
+	store := ginlimit.NewMemoryStore(ginlimit.MaxKeys(2))
+	a := newApp(t, inStore(store, rate(2, minute))...)
+	a.allow("alice")
+	a.at(10 * second).allow("bob")
+
+	_, err := a.Allow(t.Context(), "carol")
+	assert.ErrorIs(t, err, ginlimit.ErrStoreFull)
+	assert.Equal(t, "503 RA 1", a.at(minute-1).get("/").outcome())
+	assert.Equal(t, []bool{true, false}, []bool{a.allow("bob").Allowed, a.allow("bob").Allowed})
+	assert.Equal(t, 2, store.Len())
+
+	assert.Equal(t, "200", a.at(minute).get("/").outcome(), "alice has just expired")
+	require.NoError(t, a.Reset(t.Context(), "bob"))
+	assert.Equal(t, 1, store.Len())
+	assert.True(t, a.allow("carol").Allowed)
+}
+
+func TestAFullStoreUnderEachFailureMode(t *testing.T) {
+	for mode, want := range map[ginlimit.FailureMode]string{ginlimit.FailLocal: "503 RA 1", ginlimit.FailClosed: "503 RA 1", ginlimit.FailOpen: "200"} {
+		memory := ginlimit.NewMemoryStore(ginlimit.MaxKeys(1))
+		for _, store := range []ginlimit.Store{memory, struct{ ginlimit.Store }{memory}} {
+			a := newApp(t, inStore(store, rate(1, day), ginlimit.WithFailureMode(mode), finalInQuery)...)
+			a.allow("alice")
+			assert.Equal(t, want, a.get("/?final=0").outcome())
+			assert.Equal(t, want, a.get("/").outcome())
+			assert.False(t, a.allow("alice").Allowed)
+			assert.Len(t, a.log.lines(), 1)
+		}
+	}
+}
+
+func TestEachSpellAtTheCapIsLoggedOnce(t *testing.T) {
+	a := newApp(t, inStore(ginlimit.NewMemoryStore(ginlimit.MaxKeys(1)), rate(1, day))...)
+	a.allow("alice")
+	for _, elapsed := range []time.Duration{10 * second, 69 * second, 128 * second} {
+		a.at(elapsed).get("/")
+	}
+	assert.Len(t, a.log.lines(), 1)
+	a.at(188 * second).get("/")
+	assert.Len(t, a.log.lines(), 2)
+}
+
+func TestTheCapIsExactUnderConcurrency(t *testing.T) {
+	store := ginlimit.NewMemoryStore(ginlimit.MaxKeys(500))
+	a := newApp(t, inStore(store, rate(1, minute))...)
+	for round := range 3 {
+		var admitted atomic.Int64
+		var callers sync.WaitGroup
+		for caller := range 8 {
+			callers.Go(func() {
+				for i := range 200 {
+					if result, _ := a.Allow(t.Context(), strconv.Itoa(round*10_000+caller*1000+i)); result.Allowed {
+						admitted.Add(1)
+					}
+				}
+			})
+		}
+		callers.Wait()
+		assert.EqualValues(t, 500, admitted.Load())
+		assert.Equal(t, 500, store.Len())
+		a.clock.Add(minute)
+	}
+}
+
+func TestAFullStoreFindsItsOneExpiredKey(t *testing.T) {
+	const keys = 5000
+	a := newApp(t, inStore(ginlimit.NewMemoryStore(ginlimit.MaxKeys(keys)), rate(2, minute))...)
+	for _, first := range []int{0, 1} {
+		for i := first; i < keys; i++ {
+			require.True(t, a.allow(strconv.Itoa(i)).Allowed)
+		}
+		a.clock.Add(30 * second)
+	}
+	assert.True(t, a.allow("new").Allowed)
+	_, err := a.Allow(t.Context(), "newer")
+	assert.ErrorIs(t, err, ginlimit.ErrStoreFull)
+}
+
+func TestAKeyThatIsGivenBackHoldsNoRoom(t *testing.T) {
+	store := ginlimit.NewMemoryStore()
+	newApp(t, inStore(store, finalInQuery)...).get("/?final=0")
+	assert.Zero(t, store.Len())
+}
+
+func TestOrdinaryCallsReclaimExpiredKeysAlone(t *testing.T) {
+	const keys = 20_000
+	store := ginlimit.NewMemoryStore()
+	a := newApp(t, inStore(store, ginlimit.WithRatesFunc(func(_ context.Context, key string) ([]ginlimit.Rate, error) {
+		return []ginlimit.Rate{per(1, map[bool]time.Duration{true: day, false: minute}[key[0] == 'L'])}, nil
+	}))...)
+	for i := range keys {
+		a.allow("L" + strconv.Itoa(i))
+		a.allow("S" + strconv.Itoa(i))
+	}
+	a.at(minute)
+	for range keys {
+		held := store.Len()
+		a.allow("L0")
+		require.Less(t, held-store.Len(), keys/10, "one call does only a little")
+	}
+	assert.Equal(t, keys, store.Len())
+	for i := range keys {
+		require.False(t, a.peek("L"+strconv.Itoa(i)).Allowed)
+	}
+}
