@@ -2,7 +2,6 @@ package redisstore_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -11,9 +10,6 @@ import (
 	"github.com/ginlimit/ginlimit/redisstore"
 	"github.com/ginlimit/ginlimit/storetest"
 )
-
-// patient keeps a busy test machine from looking like an outage.
-var patient = redisstore.WithTimeout(time.Minute)
 
 func runContract(t *testing.T, client redis.UniversalClient) {
 	storetest.Run(t, func(t *testing.T) ginlimit.Store {

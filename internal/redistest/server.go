@@ -48,7 +48,7 @@ func start(t T, config []string, flags ...string) *Server {
 		require.NotEqual(t, "true", os.Getenv("CI"), advice)
 		t.Skip(advice)
 	}
-	dir, port := t.TempDir(), freePort(t)
+	dir, port := t.TempDir(), FreePort(t)
 	file := filepath.Join(dir, "redis.conf")
 	config = append([]string{"bind 127.0.0.1", "port " + port, "dir " + strconv.Quote(dir)}, config...)
 	if flags == nil {
@@ -84,7 +84,7 @@ func (s *Server) Restart() {
 	s.Kill()
 	s.process = exec.Command("redis-server", s.args...)
 	require.NoError(s.t, s.process.Start())
-	AwaitListener(s.t, "tcp", s.Addr)
+	AwaitListener(s.t, s.Addr)
 	Await(s.t, "a PONG", func() bool { return s.Admin.Ping(context.Background()).Err() == nil })
 }
 
@@ -105,16 +105,16 @@ func Await(t require.TestingT, what string, done func() bool) {
 }
 
 // AwaitListener waits until address takes connections.
-func AwaitListener(t require.TestingT, network, address string) {
+func AwaitListener(t require.TestingT, address string) {
 	Await(t, address, func() bool {
-		conn, err := net.Dial(network, address)
+		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
 	})
 }
 
-// freePort returns a port that is free, as is the one 10,000 above it, which a
+// FreePort returns a port that is free, as is the one 10,000 above it, which a
 // cluster node also binds. Both are below the range of outgoing connections.
-func freePort(t T) string {
+func FreePort(t T) string {
 	free := func(port int) bool {
 		listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
 		return err == nil && listener.Close() == nil

@@ -1,0 +1,127 @@
+package main
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/benbjohnson/clock"
+	"github.com/gin-gonic/gin"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginlimit/ginlimit"
+	"github.com/ginlimit/ginlimit/internal/redistest"
+)
+
+// caller is a client behind the proxy.
+type caller struct {
+	app       http.Handler
+	ip, token string
+}
+
+func start(t *testing.T, token string, opts ...ginlimit.Option) (caller, *clock.Mock) {
+	gin.SetMode(gin.ReleaseMode)
+	mock := clock.NewMock()
+	app, err := newApp(append(opts, ginlimit.WithClock(mock))...)
+	require.NoError(t, err)
+	return caller{app: app, ip: "203.0.113.7", token: token}, mock
+}
+
+func (c caller) send(route string, form url.Values) *httptest.ResponseRecorder {
+	method, path, _ := strings.Cut(route, " ")
+	request := httptest.NewRequest(method, path, strings.NewReader(form.Encode()))
+	request.RemoteAddr = "127.0.0.1:40000"
+	request.Header.Set("X-Forwarded-For", c.ip)
+	request.Header.Set("Authorization", "Bearer "+c.token)
+	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	response := httptest.NewRecorder()
+	c.app.ServeHTTP(response, request)
+	return response
+}
+
+// tally sends a request many times, and counts the statuses.
+func (c caller) tally(times int, route string, form url.Values) map[int]int {
+	counts := map[int]int{}
+	for range times {
+		counts[c.send(route, form).Code]++
+	}
+	return counts
+}
+
+func TestPublicRoutes(t *testing.T) {
+	visitor, mock := start(t, "")
+	assert.Equal(t, map[int]int{200: 100, 429: 1}, visitor.tally(101, "GET /pricing", nil))
+	assert.Equal(t, 200, visitor.send("GET /healthz", nil).Code)
+	assert.Equal(t, 200, caller{app: visitor.app, ip: "203.0.113.8"}.send("GET /pricing", nil).Code)
+	mock.Add(time.Minute)
+	assert.Equal(t, 200, visitor.send("GET /pricing", nil).Code)
+	assert.Equal(t, 401, visitor.send("GET /api/items", nil).Code)
+}
+
+func TestPlans(t *testing.T) {
+	pro, _ := start(t, "pro-token")
+	assert.Equal(t, map[int]int{200: 100, 429: 1}, pro.tally(101, "GET /api/items", nil))
+
+	free, mock := start(t, "free-token")
+	for range 100 {
+		assert.Equal(t, map[int]int{200: 10, 429: 1}, free.tally(11, "GET /api/items", nil))
+		mock.Add(time.Second)
+	}
+	assert.Equal(t, "86300", free.send("GET /api/items", nil).Header().Get("Retry-After"))
+}
+
+func TestExportQuotaAndReset(t *testing.T) {
+	free, _ := start(t, "free-token")
+	assert.Equal(t, map[int]int{200: 1, 429: 1}, free.tally(2, "POST /api/export", nil))
+	for range 2 {
+		assert.JSONEq(t, `[{"limit":10,"window_seconds":1,"remaining":0},{"limit":1000,"window_seconds":86400,"remaining":990}]`,
+			free.send("GET /quota", nil).Body.String())
+	}
+	const reset = "DELETE /admin/usage/free@example.com"
+	assert.Equal(t, 403, free.send(reset, nil).Code)
+	assert.Equal(t, 204, caller{app: free.app, token: "admin-token"}.send(reset, nil).Code)
+	assert.Equal(t, 200, free.send("POST /api/export", nil).Code)
+}
+
+func TestLogin(t *testing.T) {
+	visitor, mock := start(t, "")
+	right := url.Values{"email": {"free@example.com"}, "password": {"free-password"}}
+	wrong := url.Values{"email": {"Free@example.com "}, "password": {"guess"}}
+
+	assert.Equal(t, map[int]int{401: 4}, visitor.tally(4, "POST /login", wrong))
+	assert.Equal(t, map[int]int{200: 10}, visitor.tally(10, "POST /login", right))
+	assert.Equal(t, map[int]int{401: 5, 429: 1}, visitor.tally(6, "POST /login", wrong))
+	assert.Equal(t, "900", visitor.send("POST /login", right).Header().Get("Retry-After"))
+	mock.Add(15 * time.Minute)
+	assert.Equal(t, 200, visitor.send("POST /login", right).Code)
+}
+
+func TestTokensAreChargedByEstimateAndCorrected(t *testing.T) {
+	pro, mock := start(t, "pro-token")
+	prompt := url.Values{"prompt": {strings.Repeat("word ", 500)}}
+	// Each asks for 4,500 of the 10,000 and keeps 1,000.
+	assert.Equal(t, map[int]int{200: 6, 429: 1}, pro.tally(7, "POST /api/complete", prompt))
+	mock.Add(time.Minute)
+	assert.Equal(t, 200, pro.send("POST /api/complete", prompt).Code)
+}
+
+func TestTheDryRunShowsOnlyInMetrics(t *testing.T) {
+	pro, _ := start(t, "pro-token")
+	assert.Equal(t, map[int]int{200: 5}, pro.tally(5, "GET /api/search", nil))
+	metrics := pro.send("GET /metrics", nil).Body.String()
+	assert.Contains(t, metrics, `ginlimit_decisions_total{limiter="search-trial",outcome="dry_run_limited"} 2`)
+	assert.Contains(t, metrics, `ginlimit_decisions_total{limiter="plan",outcome="allowed"} 5`)
+	assert.NotContains(t, metrics, "example.com")
+}
+
+func TestTwoCopiesShareLimitsThroughRedis(t *testing.T) {
+	server := redistest.Start(t)
+	one, _ := start(t, "free-token", storeOptions(server.Addr)...)
+	other, _ := start(t, "free-token", storeOptions(server.Addr)...)
+	assert.Equal(t, map[int]int{200: 6}, one.tally(6, "GET /api/items", nil))
+	assert.Equal(t, map[int]int{200: 4, 429: 2}, other.tally(6, "GET /api/items", nil))
+}

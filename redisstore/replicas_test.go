@@ -1,0 +1,68 @@
+package redisstore_test
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginlimit/ginlimit"
+	"github.com/ginlimit/ginlimit/internal/redistest"
+	"github.com/ginlimit/ginlimit/redisstore"
+)
+
+// replicaEnv turns the test binary into a replica of the Redis at this address.
+const replicaEnv = "GINLIMIT_TEST_REPLICA_OF"
+
+// serveReplica prints its URL, and serves until its input is closed.
+func serveReplica(redisAddr string) {
+	store := redisstore.New(redis.NewClient(&redis.Options{Addr: redisAddr}), patient)
+	engine := gin.New()
+	engine.GET("/", ginlimit.New(ginlimit.WithStore(store), ginlimit.WithName("api"), rate(100, time.Hour)))
+	server := httptest.NewServer(engine)
+	defer server.Close()
+	fmt.Println(server.URL)
+	_, _ = io.Copy(io.Discard, os.Stdin)
+}
+
+func startReplica(t *testing.T, redisAddr string) (url string) {
+	process := exec.Command(os.Args[0])
+	process.Env = append(os.Environ(), replicaEnv+"="+redisAddr)
+	input, err := process.StdinPipe()
+	require.NoError(t, err)
+	output, err := process.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, process.Start())
+	t.Cleanup(func() {
+		http.DefaultClient.CloseIdleConnections()
+		assert.NoError(t, input.Close())
+		assert.NoError(t, process.Wait())
+	})
+	url, err = bufio.NewReader(output).ReadString('\n')
+	require.NoError(t, err)
+	return strings.TrimSpace(url)
+}
+
+func TestThreeProcessesAdmitExactlyTheLimit(t *testing.T) {
+	server := redistest.Start(t)
+	urls := []string{startReplica(t, server.Addr), startReplica(t, server.Addr), startReplica(t, server.Addr)}
+	assert.Equal(t, map[int]int{200: 100, 429: 200}, atOnce(300, func(i int) int {
+		response, err := http.Get(urls[i%3])
+		if !assert.NoError(t, err) {
+			return 0
+		}
+		assert.NoError(t, response.Body.Close())
+		return response.StatusCode
+	}))
+}
