@@ -90,9 +90,20 @@ func (s *MemoryStore) decide(req *Request, usage []Usage) (fits bool, receipt Re
 			r = record{log: &kept}
 		}
 		receipt = Receipt{Log: r.log.ID, Stamp: now}
-		return r, r.log.Expires()
+		return r, extend(expires, r.log.Expires())
 	})
 	return fits, receipt, err
+}
+
+// extend returns a log's new expiry, which is at least needed. A busy key's moves
+// a millisecond at a time, so that its slot is seldom written, and stays in the
+// cache of every core.
+func extend(expires, needed int64) int64 {
+	const stride = int64(time.Millisecond)
+	if needed > expires && needed < expires+stride {
+		return expires + stride
+	}
+	return max(expires, needed)
 }
 
 // Correct implements [Store].

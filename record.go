@@ -1,6 +1,7 @@
 package ginlimit
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -40,27 +41,30 @@ func judge(log *timeline.Log, req *Request, now int64, usage []Usage) (fits bool
 	if req.Mode != ModePeek {
 		log.Retain(now, longest)
 	}
-	cost := int64(req.Cost)
 	fits = true
 	for i, rate := range req.Rates {
-		used := log.Units(log.Start(i, now, int64(rate.Window)))
-		fits = fits && used+cost <= int64(rate.Limit)
-	}
-	if fits && req.Mode != ModePeek {
-		log.Append(now, cost, largest)
+		first := log.Start(i, now, int64(rate.Window))
+		left := int64(rate.Limit) - log.Units(first)
+		usage[i] = Usage{Remaining: int(max(left, 0))}
+		if first < log.Len() { // any overdraft must be paid off before Remaining grows
+			usage[i].ResetAfter = time.Duration(log.Covering(first, max(-left, 0)+1)-now) + rate.Window
+		}
+		fits = fits && req.Cost <= usage[i].Remaining
 	}
 
+	admitted := fits && req.Mode != ModePeek
+	if admitted {
+		log.Append(now, req.Cost, largest)
+	}
 	for i, rate := range req.Rates {
-		limit, window := int64(rate.Limit), int64(rate.Window)
-		first := log.Start(i, now, window)
-		used := log.Units(first)
-		usage[i] = Usage{Remaining: int(max(limit-used, 0))}
-		if used > 0 {
-			// An overdraft must be paid off before Remaining grows.
-			usage[i].ResetAfter = time.Duration(log.Covering(first, max(used-limit, 0)+1) + window - now)
+		if admitted {
+			usage[i].Remaining -= req.Cost
+			usage[i].ResetAfter = cmp.Or(usage[i].ResetAfter, rate.Window)
 		}
-		if excess := used + cost - limit; excess > 0 {
-			usage[i].RetryAfter = time.Duration(log.Covering(first, excess) + window - now)
+		if usage[i].Remaining < req.Cost {
+			first := log.Start(i, now, int64(rate.Window))
+			excess := log.Units(first) + int64(req.Cost-rate.Limit)
+			usage[i].RetryAfter = time.Duration(log.Covering(first, excess)-now) + rate.Window
 		}
 	}
 	return fits

@@ -9,9 +9,10 @@ import (
 )
 
 const (
-	// maxBatch bounds how long one script call keeps Redis busy.
-	maxBatch = 128
-	// With two batches under way, Redis runs one while Go handles the other.
+	// maxBatch is enough to spread the cost of a call thin, and small enough that
+	// Redis has the next batch to run while Go hands out the replies to the last.
+	maxBatch = 16
+	// maxFlights is how many batches are under way before callers start to gather.
 	maxFlights = 2
 )
 

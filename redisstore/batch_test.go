@@ -55,8 +55,8 @@ func TestWaitingCallersShareACall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, sizes := stalledStore(t, 10*time.Millisecond)
 		assert.Equal(t, map[int]int{10: 1}, atOnce(1, waitOf(t, store, errAnswered)), "nobody waits for a batch to fill")
-		assert.Equal(t, map[int]int{10: 2, 20: 48}, atOnce(50, waitOf(t, store, errAnswered)))
-		assert.Equal(t, []int{1, 1, 1, 48}, sizes())
+		assert.Equal(t, map[int]int{10: 2, 20: 12}, atOnce(14, waitOf(t, store, errAnswered)))
+		assert.Equal(t, []int{1, 1, 1, 12}, sizes())
 	})
 }
 
@@ -65,8 +65,8 @@ func TestTheTimeoutHoldsWhenTheClientIgnoresIt(t *testing.T) {
 		store, sizes := stalledStore(t, time.Hour)
 		assert.Equal(t, map[int]int{100: 300}, atOnce(300, waitOf(t, store, context.DeadlineExceeded)))
 		synctest.Wait()
-		assert.Subset(t, sizes(), []int{1, 128})
-		assert.Subset(t, []int{1, 128, 42}, sizes())
+		assert.Subset(t, sizes(), []int{1, 16})
+		assert.Subset(t, []int{1, 16, 10}, sizes())
 
 		sent := len(sizes())
 		atOnce(1, waitOf(t, store, context.DeadlineExceeded))

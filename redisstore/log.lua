@@ -1,48 +1,44 @@
--- Runs a batch of operations: ARGV[i] on the log in KEYS[i]. Each has its own
--- reply or error. Times are microseconds. docs/redis.md describes the value.
+-- Runs a batch of operations: ARGV[i] on the log in KEYS[i], where an empty
+-- argument repeats the one before. Each has its own reply or error. wire.go
+-- writes the arguments, and docs/redis.md describes the value.
 --
 -- Every operation reads all it needs before it writes, and a key is only ever
 -- created by a SET with its TTL, so an error leaves no key damaged or immortal.
+--
+-- This script sets the pace of the store. A call costs as much as a dozen
+-- operators, so `a > b and a or b` stands for math.max on the common path.
 
-local CHARGE, CORRECT, HISTORY, RESET = 1, 3, 4, 5 -- 2 is a peek
 local HEADER, HEADER_SIZE = '<i7I7I7i7i7I7I7I4I4I4', 61
 local ENTRY, ENTRY_SIZE = '<i7I7', 14
-local PAGE = 16 -- entries read at a time; a log no longer is rewritten whole
-local FRONT_END = tostring(HEADER_SIZE + PAGE * ENTRY_SIZE - 1)
 local WRAP = 2 ^ 52 -- running totals wrap here, so that their sums stay exact
-local SECOND = 1e6
--- TTLs run on real time even while an injected clock stands still.
-local INJECTED_GRACE = 300 * SECOND
+local call, pack, unpackBytes = redis.call, struct.pack, struct.unpack
 
-local call, pack, unpack, format = redis.call, struct.pack, struct.unpack, string.format
-local floor, max, min = math.floor, math.max, math.min
-
--- The open log: its key, header, first page, and the other page read last.
-local key, front, page, pageStart
+-- The operation: its clock in microseconds, rounded down and up, and the rest.
+local operation, injected, clock, clockUp, cost, longest, extra, replyFormat
+-- The open log: its first bytes, the page of entries read last, and its header.
+local key, front, page, pageStart, oldest, expires
 local id, keep, heldKeep, heldUntil, newest, base, total, head, size, capacity
--- The operation's clock: its reading, and whether it is the caller's.
-local shown, injected
-local starts = {}
 
 -- Some versions of Redis would turn a number into an argument such as 1e+8.
-local function decimal(n) return format('%d', n) end
+local decimal = setmetatable({}, {__index = function(known, n)
+  known[n] = string.format('%d', n)
+  return known[n]
+end})
 
 local function read(position, count)
-  local from = HEADER_SIZE + position * ENTRY_SIZE
-  if position + count <= PAGE then return front:sub(from + 1, from + count * ENTRY_SIZE) end
-  return call('GETRANGE', key, decimal(from), decimal(from + count * ENTRY_SIZE - 1))
+  local from, to = HEADER_SIZE + position * ENTRY_SIZE, HEADER_SIZE + (position + count) * ENTRY_SIZE
+  if to <= #front then return front:sub(from + 1, to) end
+  return call('GETRANGE', key, decimal[from], decimal[to - 1])
 end
 
 -- entry returns the stamp and the running total of entry i, counted from 0.
 local function entry(i)
   local position = (head + i) % capacity
-  if position < PAGE then return unpack(ENTRY, front, HEADER_SIZE + position * ENTRY_SIZE + 1) end
-  local offset = position % PAGE
-  if pageStart ~= position - offset then
-    pageStart = position - offset
-    page = read(pageStart, PAGE)
-  end
-  return unpack(ENTRY, page, offset * ENTRY_SIZE + 1)
+  local from = HEADER_SIZE + position * ENTRY_SIZE
+  if from < #front then return unpackBytes(ENTRY, front, from + 1) end
+  local offset = position % 16
+  if pageStart ~= position - offset then pageStart, page = position - offset, read(position - offset, 16) end
+  return unpackBytes(ENTRY, page, offset * ENTRY_SIZE + 1)
 end
 
 -- entries returns the bytes of the entries from i on.
@@ -53,206 +49,176 @@ local function entries(i)
   return read(position, capacity - position) .. read(0, position + count - capacity)
 end
 
-local function before(i)
-  if i == 0 then return base end
-  local _, running = entry(i - 1)
-  return running
-end
-
--- search returns the first index from least on at which found holds, or size.
--- It gallops away from guess, so its cost grows with the distance alone.
-local function search(least, guess, found, a, b)
-  local low, high, step = guess, guess, 1
-  while low > least and found(low - 1, a, b) do
-    low, high, step = max(low - step, least), low - 1, step * 2
-  end
-  while high < size and not found(high, a, b) do
-    low, high, step = high + 1, min(high + step, size), step * 2
-  end
+-- search returns the first index from low on whose entry is found, or size. It
+-- gallops away from guess, so its cost grows with the distance alone.
+local function search(low, guess, found)
+  local high, step = size, 1
   while low < high do
-    local middle = floor((low + high) / 2)
-    if found(middle, a, b) then high = middle else low = middle + 1 end
+    if guess < low or guess >= high then guess, step = math.floor((low + high) / 2), size end
+    if found(entry(guess)) then high, guess = guess, guess - step else low, guess = guess + 1, guess + step end
+    step = step * 2
   end
   return low
 end
 
-local function isAfter(i, cutoff) return (entry(i)) > cutoff end
-local function covers(i, from, units) return (before(i + 1) - from) % WRAP >= units end
-
--- firstAfter returns the index of the first entry later than cutoff. It guesses
--- that the entries are evenly spread.
-local function firstAfter(cutoff)
-  if size == 0 or newest <= cutoff then return size end
-  local oldest = entry(0)
-  if oldest > cutoff then return 0 end
-  return search(1, 1 + floor((size - 1) * (cutoff - oldest) / (newest - oldest)), isAfter, cutoff)
-end
-
--- covering returns the stamp with whose expiry the entries from first on have
--- given back units. An entry being added, stamped pending, is the last of them.
-local function covering(first, units, pending)
-  if units > 1 then first = search(first, first, covers, before(first), units) end
-  if first == size then return pending end
-  return (entry(first))
-end
-
-local function expires() return max(newest + keep, heldUntil) end
-
-local function header()
-  return pack(HEADER, id, keep, heldKeep, heldUntil, newest, base, total, head, size, capacity)
+-- since returns the index of the first entry later than cutoff, the running total
+-- ahead of it, and its stamp. It guesses that the entries are evenly spread.
+local function since(cutoff)
+  if size == 0 or oldest > cutoff then return 0, base, oldest end
+  if newest <= cutoff then return size, total end
+  local guess = 1 + math.floor((size - 1) * (cutoff - oldest) / (newest - oldest))
+  local first = search(1, guess, function(stamp) return stamp > cutoff end)
+  local _, ahead = entry(first - 1)
+  return first, ahead, first < size and entry(first) or nil
 end
 
 -- open loads the log, or an empty one if it is missing or has expired.
-local function open(now, newID)
-  front, pageStart = call('GETRANGE', key, '0', FRONT_END), nil
+local function open(newID)
+  front, pageStart = call('GETRANGE', key, '0', '116'), nil -- the header and 4 entries
   if front ~= '' then
     if #front > HEADER_SIZE then
-      id, keep, heldKeep, heldUntil, newest, base, total, head, size, capacity = unpack(HEADER, front)
+      id, keep, heldKeep, heldUntil, newest, base, total, head, size, capacity = unpackBytes(HEADER, front)
     end
-    if #front <= HEADER_SIZE or #front ~= HEADER_SIZE + min(capacity, PAGE) * ENTRY_SIZE
+    if #front <= HEADER_SIZE or #front ~= HEADER_SIZE + (capacity < 4 and capacity or 4) * ENTRY_SIZE
         or size > capacity or head >= capacity then
       error('the key holds a string that is not a log', 0)
     end
-    if now < expires() then return end
+    oldest, expires = entry(0), newest + keep > heldUntil and newest + keep or heldUntil
+    if clock < expires then return end
   end
-  id, keep, heldKeep, heldUntil, newest, base, total, head, size, capacity = newID, 0, 0, now, now, 0, 0, 0, 0, 0
+  id, keep, heldKeep, heldUntil, newest, base, total, head, size, capacity = newID, 0, 0, clock, clock, 0, 0, 0, 0, 0
+  oldest, expires = nil, clock
 end
 
--- retain makes window the longest in force. After a move to a shorter one,
--- entries are held for the longer until the last older one has run out.
-local function retain(now, window)
-  if now >= heldUntil then
-    heldKeep = 0
-    if window < keep then heldKeep, heldUntil, keep = keep, expires(), window end
-  end
-  keep = max(keep, window)
+-- save writes the header, and with it the whole ring if one is given.
+local function save(ring)
+  local header = pack(HEADER, id, keep, heldKeep, heldUntil, newest, base, total, head, size, capacity)
+  -- A key dies on a whole second, so a busy one seldom needs its TTL renewed.
+  local death = newest + keep > heldUntil and newest + keep or heldUntil
+  death = death - death % 1e6 + 1e6
+  -- Redis rounds its clock, and it runs on while an injected one stands still.
+  local ttl = (death - clock) / 1000 + (injected and 300000 or 10)
+  if ring then return call('SET', key, header .. ring, 'PX', decimal[ttl]) end
+  call('SETRANGE', key, '0', header)
+  if injected or death > expires + 1e6 then call('PEXPIRE', key, decimal[ttl]) end
 end
 
--- A key dies on a whole second, so a busy one seldom needs its TTL renewed.
-local function death() return (floor(expires() / SECOND) + 1) * SECOND end
-
--- ttl has 10 ms to spare, because Redis rounds its own clock.
-local function ttl()
-  return decimal((death() - shown + (injected and INJECTED_GRACE or 0)) / 1000 + 10)
-end
-
-local function writeEntries(i, bytes)
-  local position = (head + i) % capacity
-  local room = (capacity - position) * ENTRY_SIZE
-  if #bytes > room then
-    call('SETRANGE', key, decimal(HEADER_SIZE), bytes:sub(room + 1))
-    bytes = bytes:sub(1, room)
-  end
-  call('SETRANGE', key, decimal(HEADER_SIZE + position * ENTRY_SIZE), bytes)
-end
-
-local function writeHeader(oldDeath)
-  call('SETRANGE', key, '0', header())
-  if injected or death() ~= oldDeath then call('PEXPIRE', key, ttl()) end
-end
-
--- append drops the oldest entries and adds one.
-local function append(dropped, stamp, cost, oldDeath)
-  if dropped > 0 then base, head, size = before(dropped), (head + dropped) % capacity, size - dropped end
+-- append drops the entries that need not be kept, and adds one. A ring that is
+-- full or mostly empty is written anew, with a third to spare.
+local function append(now, stamp)
+  local dropped, ahead = since(now - (keep > heldKeep and keep or heldKeep))
+  if dropped > 0 then base, head, size = ahead, (head + dropped) % capacity, size - dropped end
   newest, total = stamp, (total + cost) % WRAP
   local added = pack(ENTRY, stamp, total)
-  if capacity > PAGE and size < capacity and size >= capacity / 4 then
-    writeEntries(size, added)
+  if size < capacity and size + 1 >= capacity / 4 then
+    call('SETRANGE', key, decimal[HEADER_SIZE + (head + size) % capacity * ENTRY_SIZE], added)
     size = size + 1
-    return writeHeader(oldDeath)
+    return save()
   end
-  local kept = entries(0)
-  head, size = 0, size + 1
-  capacity = size > PAGE and floor(size * 1.25) or size
-  local spare = capacity > size and string.rep('\0', (capacity - size) * ENTRY_SIZE) or ''
-  call('SET', key, header() .. kept .. added .. spare, 'PX', ttl())
+  local spare = math.floor((size + 1) / 3)
+  local ring = entries(0) .. added .. string.rep('\0', spare * ENTRY_SIZE)
+  head, size, capacity = 0, size + 1, size + 1 + spare
+  save(ring)
 end
 
--- decide replies with whether cost fits, the receipt, the time, and for each
--- rate the units remaining and the times at which they grow and cost fits.
-local function decide(charge, now, stamp, cost, longest, args, from)
-  local oldKeep, oldDeath, fits, dropped = keep, death(), true, nil
-  retain(now, longest)
-  local horizon = max(keep, heldKeep)
-  for at = from, #args, 16 do
-    local limit, window = unpack('<dd', args, at)
-    starts[at] = firstAfter(now - window)
-    fits = fits and (total - before(starts[at])) % WRAP + cost <= limit
-    if window == horizon then dropped = starts[at] end
-  end
-  local admitted = charge and fits
-
-  local reply = pack('<dddd', fits and 1 or 0, id, stamp, injected and now or shown)
-  for at = from, #args, 16 do
-    local limit, window = unpack('<dd', args, at)
-    local used = (total - before(starts[at])) % WRAP + (admitted and cost or 0)
-    local resetAt, retryAt = -math.huge, -math.huge
-    if used > 0 then resetAt = covering(starts[at], max(used - limit, 0) + 1, stamp) + window end
-    if used + cost > limit then retryAt = covering(starts[at], used + cost - limit, stamp) + window end
-    reply = reply .. pack('<ddd', max(limit - used, 0), resetAt, retryAt)
-  end
-
-  if admitted then
-    append(dropped or firstAfter(now - horizon), stamp, cost, oldDeath)
-  elseif charge and keep > oldKeep then -- the log must last as long as the wait that it gave
-    writeHeader(oldDeath)
-  end
-  return reply
+-- covering returns the stamp with whose expiry the entries from first on have
+-- given back units, or nil if they hold too few.
+local function covering(first, ahead, units)
+  local i = search(first, first, function(_, running) return (running - ahead) % WRAP >= units end)
+  return i < size and entry(i) or nil
 end
 
--- reprice changes the cost of entry i by change, and removes it if told to.
-local function reprice(i, change, remove)
-  if remove and size == 1 then return call('DEL', key) end
-  local later, moved = entries(remove and i + 1 or i), {}
-  for at = 1, #later, ENTRY_SIZE do
-    local stamp, running = unpack(ENTRY, later, at)
-    moved[#moved + 1] = pack(ENTRY, stamp, (running + change) % WRAP)
-  end
-  writeEntries(i, table.concat(moved))
-  total, size = (total + change) % WRAP, remove and size - 1 or size
-  writeHeader(death())
-end
+local windows, usage = {}, {}
 
--- correct reprices the newest entry with this stamp and charge. Entries alike
--- in both are interchangeable.
-local function correct(now, charged, longest, logID, stamp, final)
-  if logID ~= id or now - stamp >= longest then return end
-  for i = search(0, size, isAfter, stamp) - 1, 0, -1 do
-    local at, running = entry(i)
-    if at < stamp then return end
-    if (running - before(i)) % WRAP == charged then
-      return reprice(i, min(final - charged, WRAP - 1 - (total - base) % WRAP), final == 0)
+-- decide replies with whether the cost fits, the receipt, the time, and for each
+-- rate the units remaining and the times at which they grow and the cost fits.
+-- extra holds each rate's limit and window.
+local function decide(charge, now, stamp)
+  local fits, n = true, 0
+  for r = 1, #extra, 2 do
+    local first, ahead, firstStamp = since(now - extra[r + 1])
+    windows[n + 1], windows[n + 2], windows[n + 3], n = first, ahead, firstStamp or stamp, n + 3
+    fits = fits and (total - ahead) % WRAP + cost <= extra[r]
+  end
+
+  n = 0
+  for r = 1, #extra, 2 do
+    local limit, window, first, ahead, firstStamp = extra[r], extra[r + 1], windows[n + 1], windows[n + 2], windows[n + 3]
+    local left = limit - (total - ahead) % WRAP - (fits and charge and cost or 0)
+    local grows, covers = -1 / 0, -1 / 0 -- no wait
+    if left < limit then grows = left >= 0 and firstStamp or covering(first, ahead, 1 - left) end
+    if left < cost then covers = cost - left == 1 and firstStamp or covering(first, ahead, cost - left) or stamp end
+    usage[n + 1], usage[n + 2], usage[n + 3], n = left > 0 and left or 0, grows + window, covers + window, n + 3
+  end
+
+  if charge then
+    -- After a move to a shorter window, entries are held for the longer one
+    -- until those admitted under it have run out.
+    local longer = longest > keep
+    if now >= heldUntil then
+      heldKeep = 0
+      if longest < keep then heldKeep, heldUntil, keep = keep, expires, longest end
     end
+    if longer then keep = longest end
+    -- Even after a refusal, the log must last as long as the wait that it gave.
+    if fits then append(now, stamp) elseif longer then save() end
   end
+  return pack(replyFormat, fits and 1 or 0, id, stamp, injected and now or clock, unpack(usage, 1, n))
+end
+
+-- correct changes the cost of the newest entry with this stamp and the
+-- operation's cost. Entries alike in both are interchangeable.
+local function correct(now, logID, stamp, final)
+  if logID ~= id or now - stamp >= longest then return end
+  local i = search(0, size - 1, function(at) return at > stamp end)
+  repeat
+    i = i - 1
+    if i < 0 or entry(i) < stamp then return end
+    local running, ahead = select(2, entry(i)), i == 0 and base or select(2, entry(i - 1))
+  until (running - ahead) % WRAP == cost
+  if final == 0 and size == 1 then return call('DEL', key) end
+
+  local change = math.min(final - cost, WRAP - 1 - (total - base) % WRAP)
+  local later, moved = entries(final == 0 and i + 1 or i), {}
+  for from = 1, #later, ENTRY_SIZE do
+    local at, running = unpackBytes(ENTRY, later, from)
+    moved[#moved + 1] = pack(ENTRY, at, (running + change) % WRAP)
+  end
+  local position, bytes = (head + i) % capacity, table.concat(moved)
+  local room = (capacity - position) * ENTRY_SIZE
+  call('SETRANGE', key, decimal[HEADER_SIZE + position * ENTRY_SIZE], bytes:sub(1, room))
+  if #bytes > room then call('SETRANGE', key, decimal[HEADER_SIZE], bytes:sub(room + 1)) end
+  total, size = (total + change) % WRAP, final == 0 and size - 1 or size
+  save()
 end
 
 local time = call('TIME')
-local serverNow = time[1] * SECOND + time[2]
+local serverNow = time[1] * 1e6 + time[2]
 
-local function run(i)
-  local args = ARGV[i]
-  local operation, callersClock, now, stamp, cost, longest, at = unpack('<dddddd', args)
-  key, injected = KEYS[i], callersClock == 1
-  if operation == RESET then
-    call('DEL', key)
-    return ''
+local function run(i, args)
+  local CHARGE, PEEK, CORRECT, HISTORY, RESET = 1, 2, 3, 4, 5
+  if args ~= '' then
+    operation, injected, clock, clockUp, cost, longest = unpackBytes('<dddddd', args)
+    extra = {unpackBytes('<' .. string.rep('d', #args / 8 - 6), args, 49)}
+    extra[#extra] = nil -- where unpacking stopped
+    injected, replyFormat = injected == 1, '<dddd' .. string.rep('ddd', #extra / 2)
+    if not injected then clock, clockUp = serverNow, serverNow end
   end
-  if not injected then now, stamp = serverNow, serverNow end
-  shown = now
-  open(now, serverNow + i)
+  if operation == RESET then return call('DEL', key) and '' end
+
+  open(serverNow + i)
+  local now, stamp = clock, clockUp
   if stamp < newest then now, stamp = newest, newest end
-
-  if operation == HISTORY then return entries(firstAfter(now - longest)) end
-  if operation == CORRECT then
-    correct(now, cost, longest, unpack('<ddd', args, at))
-    return ''
-  end
-  return decide(operation == CHARGE, now, stamp, cost, longest, args, at)
+  if operation == CHARGE or operation == PEEK then return decide(operation == CHARGE, now, stamp) end
+  if operation == HISTORY then return entries((since(now - longest))) end
+  if operation == CORRECT then correct(now, unpack(extra)) end
+  return ''
 end
 
-local replies = {}
-for i = 1, #KEYS do
-  local ok, reply = pcall(run, i)
+local replies, keys, argv, protect = {}, KEYS, ARGV, pcall
+for i = 1, #keys do
+  key = keys[i]
+  local ok, reply = protect(run, i, argv[i])
   replies[i] = ok and reply or {err = type(reply) == 'table' and reply.err or tostring(reply)}
 end
 return replies

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"bytes"
 	"context"
 	_ "embed"
 	"errors"
@@ -93,7 +94,10 @@ func (s *sender) run(ctx context.Context, command, scriptOrHash string, groups [
 		args := make([]any, 3+2*len(ops))
 		args[0], args[1], args[2] = command, scriptOrHash, len(ops)
 		for j, op := range ops {
-			args[3+j], args[3+len(ops)+j] = op.key, op.args
+			args[3+j], args[3+len(ops)+j] = op.key, ""
+			if j == 0 || !bytes.Equal(op.args, ops[j-1].args) {
+				args[3+len(ops)+j] = op.args
+			}
 		}
 		calls[i] = &scriptCall{Cmd: redis.NewCmd(ctx, args...), ops: ops}
 		calls[i].SetFirstKeyPos(3)

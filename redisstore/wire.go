@@ -27,15 +27,15 @@ const (
 
 // encode returns what every operation begins with.
 func encode(op int64, req *ginlimit.Request) []byte {
-	var injected, longest int64
+	var injected, now, longest int64
 	if req.Injected {
-		injected = 1
+		injected, now = 1, req.Now
 	}
 	for _, rate := range req.Rates {
 		longest = max(longest, microsUp(int64(rate.Window)))
 	}
 	args := make([]byte, 0, numberSize*(9+2*len(req.Rates)))
-	return appendNumbers(args, op, injected, -microsUp(-req.Now), microsUp(req.Now), int64(req.Cost), longest)
+	return appendNumbers(args, op, injected, -microsUp(-now), microsUp(now), int64(req.Cost), longest)
 }
 
 func encodeDecide(req *ginlimit.Request) []byte {

@@ -58,15 +58,15 @@ func (l *Log) Units(first int) int64 {
 	return int64(l.before(l.Len()) - l.before(first))
 }
 
-// Append records an admission. most is the number of entries that the log is
-// expected to reach: it does not grow past that before it must.
-func (l *Log) Append(now, cost int64, most int) {
+// Append records an admission. The log does not grow past the size that entries
+// like it would reach under limit, until it must.
+func (l *Log) Append(now int64, cost, limit int) {
 	if l.size == 0 {
 		l.oldest = now
 	}
 	total := l.before(l.Len()) + uint64(cost)
 	if int(l.size-l.inRing) == len(l.recent) {
-		l.spill(most - len(l.recent))
+		l.spill(limit/cost - len(l.recent))
 	}
 	l.recent[l.size-l.inRing] = entry{now, total}
 	l.size++
