@@ -1,12 +1,9 @@
 package ginlimit
 
 import (
-	"net/http"
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/gin-gonic/gin"
 )
 
 // Headers picks the quota headers of a response. Join values with |.
@@ -33,26 +30,8 @@ const (
 	headerRetryAfter = "Retry-After"
 )
 
-// fields sets a response's headers with one allocation for all their values.
-type fields struct {
-	header http.Header
-	values []string
-}
-
-func newFields(c *gin.Context, expected int) fields {
-	return fields{c.Writer.Header(), make([]string, 0, expected)}
-}
-
-// set leaves the value no spare capacity, so that appending to one header does
-// not overwrite the next.
-func (f *fields) set(name, value string) {
-	n := len(f.values)
-	f.values = append(f.values, value)
-	f.header[name] = f.values[n : n+1 : n+1]
-}
-
-func (f *fields) setRetryAfter(wait time.Duration) {
-	f.set(headerRetryAfter, strconv.FormatInt(ceilDiv(wait, time.Second), 10))
+func setRetryAfter(f *fields, wait time.Duration) {
+	f.setNumber(headerRetryAfter, ceilDiv(wait, time.Second))
 }
 
 func (l *Limiter) setQuotaHeaders(f *fields, d *decision) {
@@ -69,8 +48,8 @@ func (l *Limiter) setQuotaHeaders(f *fields, d *decision) {
 func (l *Limiter) setXRateLimit(f *fields, d *decision) {
 	remaining := int64(d.result.Remaining)
 	reset := ceilDiv(time.Duration(d.Now)-d.behind+l.clock.wallOffset(d.Now)+d.result.ResetAfter, time.Second)
-	if shown, ok := headerInt(f.header, headerRemaining); ok && d.fits {
-		shownReset, _ := headerInt(f.header, headerReset)
+	if shown, ok := f.number(headerRemaining); ok && d.fits {
+		shownReset, _ := f.number(headerReset)
 		if shown < remaining || shown == remaining && shownReset > reset {
 			return
 		}
@@ -79,21 +58,10 @@ func (l *Limiter) setXRateLimit(f *fields, d *decision) {
 	if l.rates != nil && d.result.Limit == l.rates[0].Limit {
 		f.set(headerLimit, l.limitText)
 	} else {
-		f.set(headerLimit, strconv.Itoa(d.result.Limit))
+		f.setNumber(headerLimit, int64(d.result.Limit))
 	}
-	digits := strconv.AppendInt(make([]byte, 0, 48), remaining, 10)
-	both := string(strconv.AppendInt(digits, reset, 10)) // one allocation for two numbers
-	f.set(headerRemaining, both[:len(digits)])
-	f.set(headerReset, both[len(digits):])
-}
-
-func headerInt(header http.Header, name string) (int64, bool) {
-	values := header[name]
-	if len(values) == 0 {
-		return 0, false
-	}
-	n, err := strconv.ParseInt(values[0], 10, 64)
-	return n, err == nil
+	f.setNumber(headerRemaining, remaining)
+	f.setNumber(headerReset, reset)
 }
 
 // addDraft10 adds an item for each of d's rates to both lists, after those of

@@ -116,11 +116,21 @@ func TestAllocations(t *testing.T) {
 		engine, limiter, writer := gin.New(), newLimiter(t, ginlimit.WithLimit(limit)), headerOnly{}
 		engine.GET("/", limiter.Handler())
 		request := newRequest("/", "User-Agent", "curl/8.5.0", "Accept", "*/*", "Origin", "http://10.0.0.1:3000", "Content-Length", "12", "X-Time", "12:30", "X-Version", "1.2.3")
-		assert.LessOrEqual(t, testing.AllocsPerRun(1000, func() {
+		assert.Zero(t, testing.AllocsPerRun(1000, func() {
 			clear(writer)
 			engine.ServeHTTP(writer, request)
-		}), 3.0)
+		}))
 	}
+
+	// A request that takes the last unit leaves a note for later limiters.
+	var ticking bareClock
+	engine, writer, request := gin.New(), headerOnly{}, newRequest("/")
+	engine.GET("/", ginlimit.New(ginlimit.WithClock(&ticking), rate(1, second)))
+	assert.LessOrEqual(t, testing.AllocsPerRun(1000, func() {
+		ticking.elapsed += second
+		clear(writer)
+		engine.ServeHTTP(writer, request)
+	}), 3.0)
 
 	var now bareClock
 	limiter := newLimiter(t, ginlimit.WithClock(&now), ginlimit.WithRates(per(5, second), per(6, 2*second), per(8, 3*second), per(20, 10*second)))

@@ -21,6 +21,8 @@ const (
 	// turn, and before it reports a full store.
 	sweepBudget     = 512
 	fullSweepBudget = 32768
+	// Looking whether a shard is due counts as this many keys.
+	glanceCost = 4
 )
 
 // keyspace holds a value for each name and key until the value expires. It has
@@ -147,17 +149,15 @@ func (k *keyspace[V]) reserve() bool {
 	}
 }
 
-// sweep takes in turn the shards that may hold expired keys, until it has
-// visited budget keys or, if asked, has made room. It reports whether there is
-// room for a key.
+// sweep takes in turn the shards that may hold expired keys, until it has spent
+// its budget or, if asked, has made room. It reports whether there is room for a key.
 func (k *keyspace[V]) sweep(now int64, budget int, untilRoom bool) (room bool) {
-	last := k.cursor.Load()
-	for step := uint32(1); step <= shardCount; step++ {
-		index := (last + step) % shardCount
-		if k.due[index].Load() > now {
+	index := k.cursor.Load()
+	for step := 0; step < shardCount && budget > 0; step++ {
+		index = (index + 1) % shardCount
+		if budget -= glanceCost; k.due[index].Load() > now {
 			continue
 		}
-		k.cursor.Store(index)
 		shard := &k.shards[index]
 		at := shard.lock(now)
 		held := shard.table.Len()
@@ -165,10 +165,11 @@ func (k *keyspace[V]) sweep(now int64, budget int, untilRoom bool) (room bool) {
 		keys := k.keys.Add(int64(shard.table.Len() - held))
 		shard.mu.Unlock()
 
-		if budget -= held; budget <= 0 || untilRoom && keys < k.maxKeys {
+		if budget -= held; untilRoom && keys < k.maxKeys {
 			break
 		}
 	}
+	k.cursor.Store(index)
 	return k.keys.Load() < k.maxKeys
 }
 

@@ -22,20 +22,18 @@ var (
 // respond sets d's headers, and answers and aborts the request unless it was
 // admitted, which it reports.
 func (l *Limiter) respond(c *gin.Context, d *decision) bool {
+	f := newFields(c.Writer.Header())
+	defer f.release()
 	switch {
 	case d.err != nil:
-		l.fail(c, d.err)
+		l.fail(c, f, d.err)
 	case !d.fits:
 		d.result.RetryAfter = max(d.result.RetryAfter, earlierWait(c))
-		f := newFields(c, 5)
-		l.setQuotaHeaders(&f, d)
-		f.setRetryAfter(d.result.RetryAfter)
-		abort(c, &f, http.StatusTooManyRequests, bodyLimited, l.onLimited, d.result)
+		l.setQuotaHeaders(f, d)
+		setRetryAfter(f, d.result.RetryAfter)
+		abort(c, f, http.StatusTooManyRequests, bodyLimited, l.onLimited, d.result)
 	case !d.uncounted:
-		if l.headers != HeadersNone {
-			f := newFields(c, 3)
-			l.setQuotaHeaders(&f, d)
-		}
+		l.setQuotaHeaders(f, d)
 		if d.nextWait > 0 && d.nextWait > earlierWait(c) {
 			c.Set(exhaustedKey{}, exhausted{l.clock, d.Now + int64(d.nextWait-d.behind)})
 		}
@@ -43,8 +41,8 @@ func (l *Limiter) respond(c *gin.Context, d *decision) bool {
 	return d.result.Allowed
 }
 
-func (l *Limiter) fail(c *gin.Context, err error) {
-	f, status, body := newFields(c, 2), http.StatusServiceUnavailable, bodyUnavailable
+func (l *Limiter) fail(c *gin.Context, f *fields, err error) {
+	status, body := http.StatusServiceUnavailable, bodyUnavailable
 	switch {
 	case errors.Is(err, ErrInvalidKey):
 		status, body = http.StatusBadRequest, bodyInvalidKey
@@ -53,9 +51,9 @@ func (l *Limiter) fail(c *gin.Context, err error) {
 	case errors.Is(err, ErrCostExceedsLimit):
 		status, body = http.StatusTooManyRequests, bodyCostExceeds
 	default:
-		f.setRetryAfter(max(unavailableWait, earlierWait(c)))
+		setRetryAfter(f, max(unavailableWait, earlierWait(c)))
 	}
-	abort(c, &f, status, body, l.onError, err)
+	abort(c, f, status, body, l.onError, err)
 }
 
 // abort ends the chain, and has custom answer, or else sends body.
