@@ -2,8 +2,6 @@ package ginlimit
 
 import (
 	"cmp"
-	"net/netip"
-	"strings"
 
 	"github.com/gin-gonic/gin"
 )
@@ -55,68 +53,9 @@ func ByIP(opts ...IPOption) KeyFunc {
 		} else if len(c.Request.Header) > 0 {
 			client = proxies.client(c)
 		}
-		if key := config.key(client); key != "" {
+		if key := addressKey(client, config.prefixBits); key != "" {
 			return key, nil
 		}
-		return cmp.Or(config.key(c.Request.RemoteAddr), noAddressKey), nil
+		return cmp.Or(addressKey(c.Request.RemoteAddr, config.prefixBits), noAddressKey), nil
 	}
-}
-
-var nat64 = netip.MustParsePrefix("64:ff9b::/96")
-
-// key returns the key for an address in any spelling, or "" if it is none.
-func (c *ipConfig) key(address string) string {
-	if host := plainIPv4(address); host != "" || address == "" {
-		return host
-	}
-	host := bareHost(address)
-	ip, err := netip.ParseAddr(host)
-	switch {
-	case err != nil:
-		return ""
-	case ip.Is4():
-		return host // netip accepts only one spelling
-	case ip.Is4In6() || nat64.Contains(ip):
-		bytes := ip.As16()
-		return netip.AddrFrom4([4]byte(bytes[12:])).String()
-	}
-	return string(netip.PrefixFrom(ip, c.prefixBits).Masked().AppendTo(make([]byte, 0, 48)))
-}
-
-// plainIPv4 returns the host of "a.b.c.d" or "a.b.c.d:port", or else "". It is a
-// short cut for nearly all requests, at a third of netip's cost.
-func plainIPv4(address string) string {
-	dots, octet, end := 0, -1, 0
-	for ; end < len(address) && address[end] != ':'; end++ {
-		switch digit := address[end] - '0'; {
-		case digit <= 9 && octet != 0: // no leading zero
-			if octet = max(octet, 0)*10 + int(digit); octet > 255 {
-				return ""
-			}
-		case address[end] == '.' && octet >= 0:
-			dots, octet = dots+1, -1
-		default:
-			return ""
-		}
-	}
-	if dots != 3 || octet < 0 {
-		return ""
-	}
-	return address[:end]
-}
-
-// bareHost strips the spaces, brackets, port and zone from an address.
-func bareHost(address string) string {
-	address = strings.TrimSpace(address)
-	colon := strings.IndexByte(address, ':')
-	if colon < 0 {
-		return address
-	}
-	if address[0] == '[' {
-		address, _, _ = strings.Cut(address[1:], "]")
-	} else if colon == strings.LastIndexByte(address, ':') {
-		return address[:colon]
-	}
-	address, _, _ = strings.Cut(address, "%")
-	return address
 }

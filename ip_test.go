@@ -87,6 +87,8 @@ func TestWhoIsBelieved(t *testing.T) {
 	custom.RemoteIPHeaders = []string{"X-Client"}
 	openCustom := gin.New()
 	openCustom.RemoteIPHeaders = custom.RemoteIPHeaders
+	named := from("@", xff, client)
+	named.RemoteAddr = "/run/proxy.sock"
 	via := func(headers ...string) *http.Request { return from(proxy+":80", headers...) }
 
 	for name, test := range map[string]struct {
@@ -123,6 +125,7 @@ func TestWhoIsBelieved(t *testing.T) {
 		"proxied, peer has a zone":  {proxied, from("[fe80::1%eth0]:80", xff, client), client},
 		"proxied, peer has no port": {proxied, from(proxy, xff, client), client},
 		"proxied, Unix socket":      {proxied, from("@", xff, forged+", "+client), client},
+		"proxied, a named socket":   {proxied, named, client},
 		"no proxies":                {trusting(t), via(xff, forged), proxy},
 		"no proxies, Unix socket":   {trusting(t), from("@", xff, "2001:db8::1"), "2001:db8::/64"},
 		"custom header":             {custom, via("X-Client", client+":1", xff, forged), client},

@@ -3,7 +3,6 @@ package ginlimit
 import (
 	"net"
 	"net/http"
-	"net/netip"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -68,13 +67,14 @@ func (r *proxyResolver) client(c *gin.Context) string {
 func (r *proxyResolver) interview(c *gin.Context, marked *http.Request) string {
 	peer := bareHost(c.Request.RemoteAddr)
 	marked.RemoteAddr = c.Request.RemoteAddr
-	if len(peer) < len("::") { // no address: Gin trusts a Unix socket, which it sees in the context
-		marked = marked.WithContext(c.Request.Context())
-	} else if len(peer) == len(marked.RemoteAddr) || strings.Contains(marked.RemoteAddr, "%") {
+	fromPeer := marked
+	if _, unix := c.Request.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr); unix {
+		fromPeer = marked.WithContext(c.Request.Context()) // Gin trusts a Unix socket, and sees it there
+	} else if peer == marked.RemoteAddr || strings.Contains(marked.RemoteAddr, "%") {
 		marked.RemoteAddr = net.JoinHostPort(peer, "1") // Gin needs a port and no zone
 	}
 
-	answer := ask(c, marked)
+	answer := ask(c, fromPeer)
 	if comma := strings.LastIndexByte(answer, ','); comma >= 0 {
 		return answer[comma+1:] // only a TrustedPlatform header comes back whole
 	}
@@ -83,7 +83,7 @@ func (r *proxyResolver) interview(c *gin.Context, marked *http.Request) string {
 	}
 
 	// Every hop is trusted, or the untrusted one is of the other family.
-	if trustsEveryone(c, marked.Header, isIPv6(peer)) {
+	if trustsEveryone(c, marked, isIPv6(peer)) {
 		if !r.warned.Load() {
 			c.Set(ignoredProxyKey{}, r)
 		}
@@ -95,26 +95,18 @@ func (r *proxyResolver) interview(c *gin.Context, marked *http.Request) string {
 	for _, list := range marked.Header {
 		list[0] = list[0][len(marker)+1:]
 	}
-	return ask(c, marked)
+	return ask(c, fromPeer)
 }
 
-// trustsEveryone reports whether the engine takes a stranger's word for header.
-func trustsEveryone(c *gin.Context, header http.Header, ipv6 bool) bool {
-	request := &http.Request{Header: header, RemoteAddr: strangerV4}
+// trustsEveryone reports whether the engine takes a stranger's word for the lists.
+func trustsEveryone(c *gin.Context, marked *http.Request, ipv6 bool) bool {
+	peer := marked.RemoteAddr
+	defer func() { marked.RemoteAddr = peer }()
+	marked.RemoteAddr = strangerV4
 	if ipv6 {
-		request.RemoteAddr = strangerV6
+		marked.RemoteAddr = strangerV6
 	}
-	return ask(c, request) != bareHost(request.RemoteAddr)
-}
-
-// isIPv6 reports the family of a bare address as Gin sees it, to which an
-// IPv4-mapped address is IPv4.
-func isIPv6(host string) bool {
-	if strings.IndexByte(host, ':') < 0 {
-		return false
-	}
-	ip, _ := netip.ParseAddr(host)
-	return !ip.Is4In6()
+	return ask(c, marked) != bareHost(marked.RemoteAddr)
 }
 
 // ask returns what c's engine makes of request.
@@ -125,30 +117,6 @@ func ask(c *gin.Context, request *http.Request) string {
 	c.Request = actual
 	return answer
 }
-
-// endsInAddress cheaply rules out the header values whose last item is no
-// address. Gin believes none of those, whatever their name.
-func endsInAddress(value string) bool {
-	dots, colons := 0, 0
-	for i := len(value) - 1; i >= 0 && value[i] != ','; i-- {
-		switch b := value[i]; {
-		case b == '.':
-			dots++
-		case b == ':':
-			colons++
-		case !addressBytes[b]: // only a zone holds other bytes
-			return strings.IndexByte(value, '%') >= 0 && strings.IndexByte(value, ':') >= 0
-		}
-	}
-	return dots == 3 || colons >= 2
-}
-
-var addressBytes = func() (set [256]bool) {
-	for _, b := range []byte("0123456789abcdefABCDEF[] \t") {
-		set[b] = true
-	}
-	return set
-}()
 
 // markedList returns the marker and then the last hops in values, bare.
 func markedList(values []string) string {

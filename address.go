@@ -1,0 +1,93 @@
+package ginlimit
+
+import (
+	"net/netip"
+	"strings"
+)
+
+var nat64 = netip.MustParsePrefix("64:ff9b::/96")
+
+// addressKey returns the key for an address in any spelling, or "" if it is none.
+func addressKey(address string, prefixBits int) string {
+	if host := plainIPv4(address); host != "" || address == "" {
+		return host
+	}
+	ip, err := netip.ParseAddr(bareHost(address))
+	if err != nil {
+		return ""
+	}
+	if ip.Unmap().Is4() || nat64.Contains(ip) {
+		bytes := ip.As16()
+		return netip.AddrFrom4([4]byte(bytes[12:])).String()
+	}
+	return string(netip.PrefixFrom(ip, prefixBits).Masked().AppendTo(make([]byte, 0, 48)))
+}
+
+// plainIPv4 returns the host of "a.b.c.d" or "a.b.c.d:port", or else "". It is a
+// short cut for most requests, which needs neither netip nor a new string.
+func plainIPv4(address string) string {
+	dots, octet, end := 0, -1, 0
+	for ; end < len(address) && address[end] != ':'; end++ {
+		switch digit := address[end] - '0'; {
+		case digit <= 9 && octet != 0: // no leading zero
+			if octet = max(octet, 0)*10 + int(digit); octet > 255 {
+				return ""
+			}
+		case address[end] == '.' && octet >= 0:
+			dots, octet = dots+1, -1
+		default:
+			return ""
+		}
+	}
+	if dots != 3 || octet < 0 {
+		return ""
+	}
+	return address[:end]
+}
+
+// bareHost strips the spaces, brackets, port and zone from an address.
+func bareHost(address string) string {
+	address = strings.TrimSpace(address)
+	host, rest, hasColon := strings.Cut(address, ":")
+	if inner, bracketed := strings.CutPrefix(address, "["); bracketed {
+		address, _, _ = strings.Cut(inner, "]")
+	} else if !hasColon || !strings.Contains(rest, ":") {
+		return host
+	}
+	address, _, _ = strings.Cut(address, "%")
+	return address
+}
+
+// isIPv6 reports the family of a bare address as Gin sees it, to which an
+// IPv4-mapped address is IPv4. Only those that begin with zeros can be one.
+func isIPv6(host string) bool {
+	if strings.HasPrefix(host, ":") || strings.HasPrefix(host, "0") {
+		ip, _ := netip.ParseAddr(host)
+		return ip.Unmap().Is6()
+	}
+	return strings.Contains(host, ":")
+}
+
+// endsInAddress cheaply rules out most of the header values whose last item is
+// no address, and none of those whose last item is one.
+func endsInAddress(value string) bool {
+	dots, colons := 0, 0
+	for i := len(value) - 1; i >= 0 && value[i] != ',' && colons < 2; i-- {
+		switch b := value[i]; {
+		case b == '.':
+			dots++
+		case b == ':':
+			colons++
+		case !addressBytes[b]: // only a zone holds other bytes
+			return strings.Contains(value, "%") && strings.Contains(value, ":")
+		}
+	}
+	return dots == 3 || colons == 2
+}
+
+var addressBytes = func() (set [256]bool) {
+	for _, b := range []byte("0123456789abcdefABCDEF[] \t") {
+		set[b] = true
+	}
+	return set
+}()
