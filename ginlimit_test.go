@@ -100,7 +100,7 @@ func TestRule6ClientIDs(t *testing.T) {
 		assert.ErrorIs(t, ginlimit.ValidateClientID(id), ginlimit.ErrInvalidKey, id)
 		got := a.get("/", "X-Client-ID", id)
 		assert.Equal(t, "400", got.outcome(), id)
-		assert.Equal(t, `{"error":"invalid_client"}`, got.Body.String())
+		assert.JSONEq(t, `{"error":"invalid_client"}`, got.Body.String())
 	}
 	assert.Equal(t, 400, a.get("/").Code)
 }
@@ -111,7 +111,7 @@ func TestRule7ARefusalIs429AndAborts(t *testing.T) {
 	a.get("/work")
 	got := a.get("/work")
 	assert.Equal(t, http.StatusTooManyRequests, got.Code)
-	assert.Equal(t, `{"error":"rate_limited"}`, got.Body.String())
+	assert.JSONEq(t, `{"error":"rate_limited"}`, got.Body.String())
 	assert.Equal(t, http.Header{
 		"Content-Type":          {"application/json; charset=utf-8"},
 		"Retry-After":           {"60"},

@@ -4,6 +4,8 @@ import (
 	"cmp"
 
 	"github.com/gin-gonic/gin"
+
+	"github.com/ginlimit/ginlimit/internal/address"
 )
 
 // noAddressKey is shared by the requests that come from no IP address.
@@ -53,9 +55,9 @@ func ByIP(opts ...IPOption) KeyFunc {
 		} else if len(c.Request.Header) > 0 {
 			client = proxies.client(c)
 		}
-		if key := addressKey(client, config.prefixBits); key != "" {
+		if key := address.Key(client, config.prefixBits); key != "" {
 			return key, nil
 		}
-		return cmp.Or(addressKey(c.Request.RemoteAddr, config.prefixBits), noAddressKey), nil
+		return cmp.Or(address.Key(c.Request.RemoteAddr, config.prefixBits), noAddressKey), nil
 	}
 }

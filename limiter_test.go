@@ -198,7 +198,7 @@ func TestAPlanThatCannotBeUsedIsA503(t *testing.T) {
 		}))
 		got := a.get("/")
 		assert.Equal(t, "503 RA 1", got.outcome())
-		assert.Equal(t, `{"error":"rate_limiter_unavailable"}`, got.Body.String())
+		assert.JSONEq(t, `{"error":"rate_limiter_unavailable"}`, got.Body.String())
 		_, err := a.Allow(t.Context(), "a")
 		assert.ErrorContains(t, err, cause)
 		assert.Equal(t, plan == nil, errors.Is(err, errDatabase))

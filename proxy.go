@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/gin-gonic/gin"
+
+	"github.com/ginlimit/ginlimit/internal/address"
 )
 
 // Gin does not say which proxies an engine trusts, or which headers it reads.
@@ -43,7 +45,7 @@ var questions = sync.Pool{New: func() any { return &question{request: http.Reque
 func (r *proxyResolver) client(c *gin.Context) string {
 	var q *question
 	for name, values := range c.Request.Header {
-		if len(values) == 0 || !endsInAddress(values[len(values)-1]) {
+		if len(values) == 0 || !address.MayEndList(values[len(values)-1]) {
 			continue
 		}
 		if q == nil {
@@ -65,7 +67,7 @@ func (r *proxyResolver) client(c *gin.Context) string {
 
 // interview finds the client by asking c's engine about a marked request.
 func (r *proxyResolver) interview(c *gin.Context, marked *http.Request) string {
-	peer := bareHost(c.Request.RemoteAddr)
+	peer := address.Bare(c.Request.RemoteAddr)
 	marked.RemoteAddr = c.Request.RemoteAddr
 	fromPeer := marked
 	if _, unix := c.Request.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr); unix {
@@ -78,12 +80,12 @@ func (r *proxyResolver) interview(c *gin.Context, marked *http.Request) string {
 	if comma := strings.LastIndexByte(answer, ','); comma >= 0 {
 		return answer[comma+1:] // only a TrustedPlatform header comes back whole
 	}
-	if answer == peer || answer != marker && isIPv6(answer) == isIPv6(peer) {
+	if answer == peer || answer != marker && address.IsIPv6(answer) == address.IsIPv6(peer) {
 		return answer
 	}
 
 	// Every hop is trusted, or the untrusted one is of the other family.
-	if trustsEveryone(c, marked, isIPv6(peer)) {
+	if trustsEveryone(c, marked, address.IsIPv6(peer)) {
 		if !r.warned.Load() {
 			c.Set(ignoredProxyKey{}, r)
 		}
@@ -106,7 +108,7 @@ func trustsEveryone(c *gin.Context, marked *http.Request, ipv6 bool) bool {
 	if ipv6 {
 		marked.RemoteAddr = strangerV6
 	}
-	return ask(c, marked) != bareHost(marked.RemoteAddr)
+	return ask(c, marked) != address.Bare(marked.RemoteAddr)
 }
 
 // ask returns what c's engine makes of request.
@@ -129,7 +131,7 @@ func markedList(values []string) string {
 	}
 	marked := append(make([]byte, 0, 128), marker...)
 	for hop := range strings.SplitSeq(list, ",") {
-		marked = append(append(marked, ','), bareHost(hop)...)
+		marked = append(append(marked, ','), address.Bare(hop)...)
 	}
 	return string(marked)
 }

@@ -146,7 +146,7 @@ func TestErrorResponses(t *testing.T) {
 		engine.GET("/", gin.ErrorLogger(), a.Handler(), reply)
 		got := serve(engine, newRequest(target))
 		assert.Equal(t, want.outcome, got.outcome())
-		assert.Equal(t, `{"error":"`+want.body+`"}`, got.Body.String())
+		assert.JSONEq(t, `{"error":"`+want.body+`"}`, got.Body.String())
 
 		var handled error
 		got = newApp(t, rate(5, minute), keyInQuery, costInQuery, ginlimit.WithErrorHandler(func(c *gin.Context, err error) {
@@ -211,7 +211,7 @@ func TestEnforce(t *testing.T) {
 	assert.Equal(t, "3 1 60", got.quota())
 	got = a.get("/enforce?key=alice&cost=2")
 	assert.Equal(t, "429 RA 60", got.outcome())
-	assert.Equal(t, `{"error":"rate_limited"}`, got.Body.String())
+	assert.JSONEq(t, `{"error":"rate_limited"}`, got.Body.String())
 	assert.Equal(t, "400", a.get("/enforce").outcome())
 }
 

@@ -45,7 +45,8 @@ func TestEveryGoBlockInTheManualIsRunHere(t *testing.T) {
 	blocks := regexp.MustCompile("(?s)```go\\s(.*?)```").FindAllStringSubmatch(read("*.md", "../README.md"), -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
-		assert.True(t, strings.Contains(code, unspaced(block[1])), "no test has this code:\n%s", block[1])
+		found := strings.Contains(code, unspaced(block[1]))
+		assert.True(t, found, "no test has this code:\n%s", block[1])
 	}
 }
 

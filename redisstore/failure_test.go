@@ -219,7 +219,7 @@ func TestClusterFailover(t *testing.T) {
 	redistest.Await(t, "the new node to join", func() bool { return standIn.Admin.ClusterReplicate(t.Context(), id).Err() == nil })
 	standIn.AwaitSync()
 	for _, node := range nodes {
-		redistest.Await(t, "the masters to know it", func() bool { return len(node.Admin.ClusterSlaves(t.Context(), id).Val()) == 1 })
+		redistest.Await(t, "the masters to know it", func() bool { return strings.Contains(node.Admin.ClusterNodes(t.Context()).Val(), "slave "+id) })
 	}
 	failOver(t, client, master, standIn)
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func TestOnlyAFailedAssertionIsACatch(t *testing.T) {
-	change := func(old, new string) edit { return edit{"sample_test.go", old, new} }
+	change := func(from, to string) edit { return edit{"sample_test.go", from, to} }
 	fail := change("assert.Positive", "assert.Negative")
 	for name, c := range map[string]struct {
 		edits []edit

@@ -1,4 +1,5 @@
-package ginlimit
+// Package address reads IP addresses as peers and proxies spell them.
+package address
 
 import (
 	"net/netip"
@@ -7,12 +8,12 @@ import (
 
 var nat64 = netip.MustParsePrefix("64:ff9b::/96")
 
-// addressKey returns the key for an address in any spelling, or "" if it is none.
-func addressKey(address string, prefixBits int) string {
+// Key returns the key for an address in any spelling, or "" if it is none.
+func Key(address string, prefixBits int) string {
 	if host := plainIPv4(address); host != "" || address == "" {
 		return host
 	}
-	ip, err := netip.ParseAddr(bareHost(address))
+	ip, err := netip.ParseAddr(Bare(address))
 	if err != nil {
 		return ""
 	}
@@ -45,8 +46,8 @@ func plainIPv4(address string) string {
 	return address[:end]
 }
 
-// bareHost strips the spaces, brackets, port and zone from an address.
-func bareHost(address string) string {
+// Bare strips the spaces, brackets, port and zone from an address.
+func Bare(address string) string {
 	address = strings.TrimSpace(address)
 	host, rest, hasColon := strings.Cut(address, ":")
 	if inner, bracketed := strings.CutPrefix(address, "["); bracketed {
@@ -58,9 +59,9 @@ func bareHost(address string) string {
 	return address
 }
 
-// isIPv6 reports the family of a bare address as Gin sees it, to which an
+// IsIPv6 reports the family of a bare address as Gin sees it, to which an
 // IPv4-mapped address is IPv4. Only those that begin with zeros can be one.
-func isIPv6(host string) bool {
+func IsIPv6(host string) bool {
 	if strings.HasPrefix(host, ":") || strings.HasPrefix(host, "0") {
 		ip, _ := netip.ParseAddr(host)
 		return ip.Unmap().Is6()
@@ -68,9 +69,9 @@ func isIPv6(host string) bool {
 	return strings.Contains(host, ":")
 }
 
-// endsInAddress cheaply rules out most of the header values whose last item is
-// no address, and none of those whose last item is one.
-func endsInAddress(value string) bool {
+// MayEndList reports whether a header value's last item may be an address. It is
+// cheap, and errs only towards true.
+func MayEndList(value string) bool {
 	dots, colons := 0, 0
 	for i := len(value) - 1; i >= 0 && value[i] != ',' && colons < 2; i-- {
 		switch b := value[i]; {
