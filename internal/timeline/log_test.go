@@ -1,0 +1,149 @@
+package timeline_test
+
+import (
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ginlimit/ginlimit/internal/timeline"
+)
+
+type admission struct{ stamp, cost int64 }
+
+func contents(log *timeline.Log) []admission {
+	all := make([]admission, log.Len())
+	for i := range all {
+		all[i] = admission{log.Stamp(i), log.Units(i) - log.Units(i+1)}
+	}
+	return all
+}
+
+// The pace changes, so that the log grows, wraps and shrinks across every size
+// of ring: none, one page and several.
+func TestLogFollowsASlice(t *testing.T) {
+	const window = 20_000
+	random := rand.New(rand.NewPCG(1, 2))
+	var log timeline.Log
+	var want []admission
+	var now int64
+	for _, gap := range []int64{20_000, 3000, 300, 90, 25, 60, 14, 90, 1000, 50, 6000, 90_000} {
+		for step := range int(min(8*window/gap, 4000) + 300) {
+			now += random.Int64N(gap) * random.Int64N(3)
+			log.Retain(now, window)
+			for len(want) > 0 && want[0].stamp <= now-window {
+				want = want[1:]
+			}
+			want = append(want, admission{now, 1 + random.Int64N(3)})
+			log.Append(now, int(want[len(want)-1].cost), 700)
+
+			for len(want) > 0 && random.IntN(6) == 0 {
+				target, final := want[max(len(want)-1-random.IntN(9), 0)], random.Int64N(4)
+				log.Correct(target.stamp, target.cost, final)
+				want = corrected(want, target, final)
+			}
+			if step%10 == 0 || len(want) < 50 {
+				require.True(t, slices.Equal(want, contents(&log)), "at %d", now)
+				checkSearches(t, random, &log, want, now, window)
+			}
+		}
+	}
+}
+
+func corrected(all []admission, target admission, final int64) []admission {
+	i := len(all) - 1
+	for all[i] != target {
+		i--
+	}
+	if all[i].cost = final; final == 0 {
+		return slices.Delete(all, i, i+1)
+	}
+	return all
+}
+
+func checkSearches(t *testing.T, random *rand.Rand, log *timeline.Log, want []admission, now, longest int64) {
+	window := random.Int64N(longest)
+	if len(want) > 0 && random.IntN(2) == 0 {
+		window = now - want[random.IntN(len(want))].stamp
+	}
+	first := 0
+	for first < len(want) && want[first].stamp <= now-window {
+		first++
+	}
+	require.Equal(t, first, log.Start(random.IntN(6), now, window))
+	if first == len(want) {
+		return
+	}
+	units := 1 + random.Int64N(log.Units(first))
+	last := first
+	for owed := units - want[first].cost; owed > 0; owed -= want[last].cost {
+		last++
+	}
+	require.Equal(t, want[last].stamp, log.Covering(first, units))
+}
+
+func TestSingle(t *testing.T) {
+	log := timeline.Of(5, 7, 100)
+	cost, keep, ok := log.Single()
+	assert.Equal(t, []any{int64(7), int64(100), true}, []any{cost, keep, ok})
+	assert.EqualValues(t, 105, log.Expires())
+
+	log.Retain(6, 100)
+	_, _, ok = log.Single()
+	assert.True(t, ok)
+	log.Retain(6, 10)
+	_, _, ok = log.Single()
+	assert.False(t, ok, "it holds two windows now")
+
+	log.Correct(5, 7, 0)
+	assert.Zero(t, log.Expires())
+}
+
+func TestEntriesAreHeldForTheWindowTheyCameUnder(t *testing.T) {
+	var log timeline.Log
+	admit := func(now, window int64) []admission {
+		log.Retain(now, window)
+		log.Append(now, 1, 100)
+		return contents(&log)
+	}
+	admit(0, 100)
+	admit(50, 10)
+	assert.EqualValues(t, 100, log.Expires())
+	assert.Equal(t, []admission{{0, 1}, {50, 1}, {99, 1}}, admit(99, 10))
+	assert.Equal(t, []admission{{99, 1}, {100, 1}}, admit(100, 10))
+	assert.Equal(t, []admission{{110, 1}}, admit(110, 500), "what has run out does not come back")
+}
+
+func TestCorrectionsCannotOverflow(t *testing.T) {
+	var log timeline.Log
+	for stamp := range int64(3) {
+		log.Append(stamp, 1, 100)
+		log.Correct(stamp, 1, math.MaxInt64)
+	}
+	assert.EqualValues(t, int64(1<<62+2), log.Units(0))
+}
+
+// allocated returns the bytes that work allocates.
+func allocated(work func()) int {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestGrowthStopsAtTheLimitAndCopiesNoPages(t *testing.T) {
+	for entries, most := range map[int]int{4: 0, 8: 200, 100: 3500, 1000: 21_000, 100_000: 1_700_000} {
+		var log timeline.Log
+		assert.LessOrEqual(t, allocated(func() {
+			for now := range int64(3 * entries) {
+				log.Retain(now, int64(entries))
+				log.Append(now, 7, 7*entries)
+			}
+		}), most+most/3, "%d entries", entries)
+	}
+}
