@@ -37,7 +37,23 @@ func (c *steadyClock) shown() int64 {
 	if c.source == nil {
 		return startupUnix + int64(time.Since(startup))
 	}
-	return c.source.Now().UnixNano()
+	return steadyUnix(c.source.Now())
+}
+
+// steadyUnix goes by t's monotonic reading, if it has one, as a real clock's do.
+func steadyUnix(t time.Time) int64 {
+	if t == t.Round(0) {
+		return t.UnixNano()
+	}
+	return startupUnix + int64(t.Sub(startup))
+}
+
+// now returns the time for people to read.
+func (c *steadyClock) now() time.Time {
+	if c.source == nil {
+		return time.Now()
+	}
+	return c.source.Now()
 }
 
 // read returns the time to decide at, and how far the source is behind it.
@@ -60,9 +76,9 @@ func (c *steadyClock) read() (now int64, behind time.Duration) {
 // wallOffset returns what turns this clock's times into the system clock's, for
 // people to read. It follows a change within a second. No decision depends on it.
 func (c *steadyClock) wallOffset(now int64) time.Duration {
-	if c.source == nil && time.Duration(now-c.driftChecked.Load()).Abs() > time.Second {
-		wall := time.Now()
-		c.drift.Store(int64((time.Duration(wall.UnixNano()-startupUnix) - wall.Sub(startup)).Round(time.Millisecond)))
+	if time.Duration(now-c.driftChecked.Load()).Abs() > time.Second {
+		wall := c.now()
+		c.drift.Store(int64(time.Duration(wall.UnixNano() - steadyUnix(wall)).Round(time.Millisecond)))
 		c.driftChecked.Store(now)
 	}
 	return time.Duration(c.drift.Load())

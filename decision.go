@@ -86,7 +86,11 @@ func (d *decision) conclude() {
 			u.RetryAfter += d.behind
 		}
 		d.nextWait = max(d.nextWait, u.RetryAfter)
-		if d.fits && scarcer(*u, usage[binding]) || !d.fits && u.RetryAfter > usage[binding].RetryAfter {
+		binds := u.RetryAfter > usage[binding].RetryAfter
+		if d.fits {
+			binds = scarcer(*u, usage[binding])
+		}
+		if binds {
 			binding = i
 		}
 	}

@@ -261,14 +261,58 @@ func TestFailLocalKeepsRefusingWhoWasOutOfQuota(t *testing.T) {
 	}
 }
 
-func TestFailLocalRefusesOnlyWhatDidNotFit(t *testing.T) {
+func TestFailLocalSpendsOnlyWhatAShortClientHadLeft(t *testing.T) {
 	withOutage(t, layer(rate(10, minute)), func(o *outage) {
-		_, err := o.replica(rate(10, minute)).AllowN(o.t.Context(), peer, 8)
+		other := o.replica(rate(10, minute))
+		other.allow(peer)
+		_, err := other.at(30*second).AllowN(o.t.Context(), peer, 7)
 		require.NoError(t, err)
-		assert.Equal(t, 429, o.get("/?cost=5").Code)
+		assert.Equal(t, "429 RA 60", o.get("/?cost=5").outcome())
 		o.store.set(broken)
-		assert.Equal(t, "429 RA 60", o.get("/?cost=3").outcome())
-		assert.Equal(t, "200", o.get("/?cost=2").outcome())
+		assert.Equal(t, "10 2 60", o.get("/?cost=5").quota())
+		assert.Equal(t, "429 RA 30", o.get("/?cost=3").outcome())
+		assert.True(t, o.peek(peer).Allowed)
+		assert.Equal(t, "200", o.get("/?cost=2&final=1").outcome())
+		assert.Equal(t, "200", o.get("/").outcome())
+		assert.Equal(t, "429 RA 30", o.get("/").outcome())
+
+		assert.Equal(t, "200", o.at(minute).get("/").outcome())
+		got := o.get("/?cost=5")
+		assert.Equal(t, "429 RA 30", got.outcome())
+		assert.Equal(t, "10 0 90", got.quota())
+	})
+}
+
+func TestARequestWaitsOnceForAllItsLimiters(t *testing.T) {
+	withOutage(t, nil, func(o *outage) {
+		inner, private := o.replica(ginlimit.WithName("inner")), o.limiter()
+		var waited time.Duration
+		o.engine.GET("/stack", func(c *gin.Context) {
+			start := time.Now()
+			c.Next()
+			waited = time.Since(start)
+			assert.NoError(t, private.Reset(c, peer))
+		}, o.Handler(), inner.Handler())
+		o.store.set(frozen)
+		o.get("/stack")
+		assert.Equal(t, storeTimeout, waited)
+		o.get("/stack")
+		assert.Zero(t, waited)
+	})
+}
+
+func TestALongRequestOutlivesItsTimeout(t *testing.T) {
+	withOutage(t, nil, func(o *outage) {
+		other, c := o.replica(), new(gin.Context)
+		o.store.set(func(req ginlimit.Request) error {
+			o.store.set(nil)
+			return frozen(req)
+		})
+		assert.Error(t, o.Reset(c, peer))
+		synctest.Wait()
+		assert.NoError(t, o.Reset(c, peer))
+		pass(250 * time.Millisecond)
+		assert.NoError(t, other.Reset(c, peer))
 	})
 }
 

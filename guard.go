@@ -22,18 +22,15 @@ const (
 	FailClosed
 )
 
-// fullLogGap is how long a store must have had room for its filling up to be news.
-const fullLogGap = time.Minute
-
 // guard stands between a limiter and its store, and applies the failure mode.
 type guard struct {
 	*config
 	// memory is the store, if it is one that can neither stall nor fail.
 	memory *MemoryStore
 	// standby is nil unless there is a failure to stand by for, under FailLocal.
-	standby  *standby
-	health   health
-	lastFull atomic.Pointer[int64]
+	standby *standby
+	health  health
+	full    spell
 }
 
 func newGuard(c *config) *guard {
@@ -67,8 +64,8 @@ func (g *guard) decide(ctx context.Context, d *decision) error {
 	}
 
 	full := errors.Is(d.storeErr, ErrStoreFull)
-	if full {
-		g.logFull(d.Now)
+	if full && g.full.begins(d.Now) {
+		g.log().Warn("ginlimit: the store is full, and takes no new key until one expires")
 	}
 	switch {
 	case g.failureMode == FailOpen:
@@ -92,14 +89,14 @@ func (g *guard) correct(ctx context.Context, d *decision, final int) {
 		g.standby.correct(ctx, d, final)
 	}
 	if !d.local {
-		_ = g.health.call(ctx, &d.Request, func(ctx context.Context) error {
+		_ = g.call(ctx, &d.Request, func(ctx context.Context) error {
 			return g.store.Correct(ctx, d.Request, d.receipt, final)
 		})
 	}
 }
 
 func (g *guard) history(ctx context.Context, req *Request) (stamps []int64, err error) {
-	err = g.health.call(ctx, req, func(ctx context.Context) (err error) {
+	err = g.call(ctx, req, func(ctx context.Context) (err error) {
 		stamps, err = g.store.History(ctx, *req)
 		return err
 	})
@@ -110,12 +107,21 @@ func (g *guard) reset(ctx context.Context, req *Request) error {
 	if g.standby != nil {
 		g.standby.reset(req)
 	}
-	return g.health.call(ctx, req, func(ctx context.Context) error { return g.store.Reset(ctx, *req) })
+	return g.call(ctx, req, func(ctx context.Context) error { return g.store.Reset(ctx, *req) })
 }
 
-// logFull logs once for each spell at the cap, however often a key gets in.
-func (g *guard) logFull(now int64) {
-	if last := g.lastFull.Swap(&now); last == nil || time.Duration(now-*last) >= fullLogGap {
-		g.log().Warn("ginlimit: the store is full, and takes no new key until one expires")
+func (g *guard) call(ctx context.Context, req *Request, call func(context.Context) error) error {
+	if g.memory != nil {
+		return call(ctx)
 	}
+	return g.health.call(ctx, req, call)
+}
+
+// spell tells the start of a run of trouble from more of the same.
+type spell struct{ last atomic.Pointer[int64] }
+
+// begins notes trouble, and reports whether it is the first for a minute.
+func (s *spell) begins(now int64) bool {
+	last := s.last.Swap(&now)
+	return last == nil || time.Duration(now-*last) >= time.Minute
 }

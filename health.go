@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/gin-gonic/gin"
 )
 
 // Probes run on real time whatever the limiter's clock, since they wait for a
@@ -45,11 +47,39 @@ func (h *health) call(ctx context.Context, req *Request, call func(context.Conte
 		h.idleProbes.Store(0)
 		return *outage
 	}
-	err := call(context.WithoutCancel(ctx))
-	if err != nil && !errors.Is(err, ErrStoreFull) || h.down.Load() {
+	err := h.earlierTimeout(ctx)
+	if err == nil {
+		err = call(context.WithoutCancel(ctx))
+		if c, ok := ctx.(*gin.Context); ok && errors.Is(err, context.DeadlineExceeded) {
+			c.Set(timeoutKey{}, timeout{h, err, time.Now()})
+		}
+	}
+	failed := err != nil && !errors.Is(err, ErrStoreFull)
+	if failed || h.down.Load() {
 		h.investigate(req, err)
 	}
 	return err
+}
+
+// timeout is left on a request that has waited for a store in vain. Stacked
+// limiters nearly always share a server, so the others take it as their own, and
+// the request waits only once. If their store is well, their probe finds it so.
+type timeout struct {
+	seenBy *health
+	err    error
+	at     time.Time
+}
+
+type timeoutKey struct{}
+
+func (h *health) earlierTimeout(ctx context.Context) error {
+	if c, ok := ctx.(*gin.Context); ok {
+		value, _ := c.Get(timeoutKey{})
+		if earlier, ok := value.(timeout); ok && earlier.seenBy != h && time.Since(earlier.at) < probeInterval {
+			return earlier.err
+		}
+	}
+	return nil
 }
 
 func (h *health) investigate(req *Request, err error) {

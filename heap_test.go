@@ -16,14 +16,18 @@ import (
 	"github.com/ginlimit/ginlimit"
 )
 
+func allocatedHeap() int {
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
 // heapMeter returns a function that reports how far the live heap has grown.
 func heapMeter() func() int {
 	live := func() int {
-		var stats runtime.MemStats
 		runtime.GC()
 		runtime.GC() // the second empties the pools
-		runtime.ReadMemStats(&stats)
-		return int(stats.HeapAlloc)
+		return allocatedHeap()
 	}
 	start := live()
 	return func() int { return live() - start }
@@ -103,6 +107,25 @@ func TestAKeyDoesNotKeepItsHeaderAlive(t *testing.T) {
 	}
 	assert.Less(t, grown(), 1<<20)
 	runtime.KeepAlive(a)
+}
+
+func TestOneRequestFullOfAddressesLeavesNothingBehind(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that there is one pool
+	a := newApp(t)
+	heapUnderTraffic := func() int {
+		for range 3 {
+			a.get("/", xff, "203.0.113.7")
+			runtime.GC()
+		}
+		return allocatedHeap()
+	}
+	before := heapUnderTraffic()
+	var headers []string
+	for i := range 50_000 {
+		headers = append(headers, "H"+strconv.Itoa(i), "::")
+	}
+	a.get("/", headers...)
+	assert.Less(t, heapUnderTraffic()-before, 1<<20)
 }
 
 type headerOnly http.Header

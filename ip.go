@@ -2,6 +2,7 @@ package ginlimit
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/gin-gonic/gin"
 
@@ -28,7 +29,8 @@ func IPv6Prefix(bits int) IPOption {
 }
 
 // IPFrom takes the address from from, which must return something that clients
-// cannot forge. If that is no address, the peer's is used. It panics if from is nil.
+// cannot forge. Of a list, the last item is used, and if that is no address, the
+// peer's. It panics if from is nil.
 func IPFrom(from func(*gin.Context) string) IPOption {
 	must(from != nil, "IPFrom: nil function")
 	return func(c *ipConfig) { c.from = from }
@@ -55,6 +57,7 @@ func ByIP(opts ...IPOption) KeyFunc {
 		} else if len(c.Request.Header) > 0 {
 			client = proxies.client(c)
 		}
+		client = client[strings.LastIndexByte(client, ',')+1:] // clients write the left of a list
 		if key := address.Key(client, config.prefixBits); key != "" {
 			return key, nil
 		}

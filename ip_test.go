@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/gin-gonic/gin"
@@ -49,7 +50,7 @@ func TestSpellingNeverMatters(t *testing.T) {
 			"[::ffff:203.0.113.7]:80", "::FFFF:CB00:7107", "64:ff9b::203.0.113.7", "[64:ff9b::cb00:7107]:443",
 		},
 		"255.0.9.255":     {"255.0.9.255:1"},
-		"2001:db8::/64":   {"2001:db8::1", "[2001:db8::2]:443", "[2001:db8::3]", "2001:0DB8:0:0:FFFF:0:0:1", "2001:db8::"},
+		"2001:db8::/64":   {"2001:db8::1", "[2001:db8::2]:443", "[2001:db8::3]", "2001:0DB8:0:0:FFFF:0:0:1", "2001:db8::", "2001:db8::1:46532", "2001:db8:0:0:1:2:3:4:443"},
 		"2001:db8:1::/64": {"[2001:db8:1::1]:443"},
 		"fe80::/64":       {"[fe80::1%eth0]:443", "fe80::2%wlan0", "fe80::3%7"},
 	} {
@@ -75,6 +76,7 @@ func TestIPOptions(t *testing.T) {
 	}
 	edge := ginlimit.IPFrom(func(c *gin.Context) string { return c.GetHeader("Edge") })
 	assert.Equal(t, "2001:db8::/64", ipKey(t, gin.New(), from(peer+":80", "Edge", "[2001:db8::9]:1"), edge))
+	assert.Equal(t, "203.0.113.7", ipKey(t, gin.New(), from(peer+":80", "Edge", "198.51.100.1:1, 203.0.113.7"), edge))
 	assert.Equal(t, peer, ipKey(t, trusting(t, peer), from(peer+":80", "Edge", "junk", xff, "203.0.113.7"), edge))
 }
 
@@ -169,6 +171,20 @@ func TestAnIgnoredHeaderIsLoggedOnce(t *testing.T) {
 	require.Len(t, a.log.lines(), 1)
 	assert.Contains(t, a.log.lines()[0], "SetTrustedProxies")
 	assert.NotContains(t, a.log.lines()[0], "203.0.113")
+}
+
+// The race detector is the judge of this one.
+func TestTheContextMayBeInUseElsewhere(t *testing.T) {
+	a, engine := newApp(t, rate(1, minute)), trusting(t, "10.0.0.0/8")
+	engine.ContextWithFallback = true
+	engine.GET("/", func(c *gin.Context) {
+		var elsewhere sync.WaitGroup
+		c.Set("errors", nil)
+		elsewhere.Go(func() { c.Set("errors", c.Err()) })
+		c.Next()
+		elsewhere.Wait()
+	}, a.Handler())
+	assert.Equal(t, 200, serve(engine, from("10.0.0.1:80", xff, "203.0.113.7")).Code)
 }
 
 func FuzzForgedHeadersGainNothing(f *testing.F) {

@@ -24,6 +24,7 @@ type Limiter struct {
 	limitText string // the first fixed rate's limit, ready for a header
 
 	warnEnforce, warnFinalCost sync.Once
+	badPlans                   spell
 }
 
 // NewLimiter returns a limiter, or an error that names each option at fault.
@@ -89,16 +90,14 @@ func (l *Limiter) History(ctx context.Context, key string) ([]time.Time, error) 
 	if err != nil {
 		return nil, err
 	}
-	now := time.Unix(0, d.Now)
-	if d.Injected {
-		now = l.source.Now() // for its time zone
+	now := l.clock.now().Round(0) // for its time zone
+	var offset time.Duration
+	if l.guard.memory != nil || d.Injected { // the stamps are this clock's
+		offset = l.clock.wallOffset(d.Now)
 	}
 	times := make([]time.Time, len(stamps))
 	for i, stamp := range stamps {
-		times[i] = now.Add(time.Duration(stamp - now.UnixNano()))
-		if l.guard.memory != nil {
-			times[i] = times[i].Add(l.clock.wallOffset(d.Now))
-		}
+		times[i] = now.Add(time.Duration(stamp-now.UnixNano()) + offset)
 	}
 	return times, nil
 }
@@ -155,10 +154,7 @@ func (l *Limiter) prepare(ctx context.Context, d *decision) (err error) {
 	}
 	d.Rates = l.rates
 	if l.ratesFunc != nil {
-		if d.Rates, err = l.ratesFunc(ctx, d.Key); err != nil {
-			return fmt.Errorf("ginlimit: WithRatesFunc: %w", err)
-		}
-		if err = checkRates(d.Rates); err != nil {
+		if d.Rates, err = l.lookUpPlan(ctx, d.Key); err != nil {
 			return fmt.Errorf("ginlimit: WithRatesFunc: %w", err)
 		}
 	}
@@ -170,6 +166,18 @@ func (l *Limiter) prepare(ctx context.Context, d *decision) (err error) {
 	d.Name, d.Injected = l.name, l.source != nil
 	d.Now, d.behind = l.clock.read()
 	return nil
+}
+
+// lookUpPlan logs no error's text, which may hold the key.
+func (l *Limiter) lookUpPlan(ctx context.Context, key string) ([]Rate, error) {
+	rates, err := l.ratesFunc(ctx, key)
+	if err == nil {
+		err = checkRates(rates)
+	}
+	if err != nil && !errors.Is(err, ErrInvalidKey) && l.badPlans.begins(l.clock.shown()) {
+		l.log().Error("ginlimit: WithRatesFunc is giving errors or invalid plans; the error handler and observers get the cause")
+	}
+	return rates, err
 }
 
 func checkKey(key string) error {

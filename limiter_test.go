@@ -87,6 +87,15 @@ func TestAClockMayStartAnywhere(t *testing.T) {
 	}
 }
 
+func TestAClockWithMonotonicReadings(t *testing.T) {
+	a, start := newApp(t, rate(1, minute)), time.Now()
+	a.clock.Set(start)
+	a.allow("a")
+	a.clock.Add(minute - 1)
+	assert.Equal(t, time.Nanosecond, a.allow("a").RetryAfter)
+	assert.WithinDuration(t, start, a.history("a")[0], time.Millisecond)
+}
+
 func TestRealTimeInASynctestBubble(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := &app{t: t, engine: gin.New(), Limiter: newLimiter(t, rate(1, day))}
@@ -202,7 +211,13 @@ func TestAPlanThatCannotBeUsedIsA503(t *testing.T) {
 		_, err := a.Allow(t.Context(), "a")
 		assert.ErrorContains(t, err, cause)
 		assert.Equal(t, plan == nil, errors.Is(err, errDatabase))
+		require.Len(t, a.log.lines(), 1)
+		assert.NotContains(t, a.log.lines()[0], cause)
 	}
+
+	a := newApp(t, ginlimit.WithRatesFunc(func(context.Context, string) ([]ginlimit.Rate, error) { return nil, ginlimit.ErrInvalidKey }))
+	assert.Equal(t, "400", a.get("/").outcome())
+	assert.Empty(t, a.log.lines())
 }
 
 func TestConcurrentRequestsOnANewKey(t *testing.T) {

@@ -44,8 +44,9 @@ func WithRates(rates ...Rate) Option {
 
 // WithRatesFunc looks up the key's rates, its plan, for each decision. Usage
 // belongs to the key, so a change of plan keeps it. In the middleware, ctx is
-// the *gin.Context. An error, or an empty or invalid plan, is a 503. The slice
-// may be shared, but must not change once it is returned.
+// the *gin.Context. An error, or an empty or invalid plan, is a 503; an error that
+// matches [ErrInvalidKey] is a 400. The slice may be shared, but must not change
+// once it is returned.
 func WithRatesFunc(rates func(ctx context.Context, key string) ([]Rate, error)) Option {
 	return func(c *config) {
 		c.present("WithRatesFunc", rates != nil)
@@ -159,7 +160,8 @@ func WithFailureMode(mode FailureMode) Option {
 }
 
 // WithClock replaces real time, in every store. If the clock steps back, the
-// limiter holds at the latest time that it saw.
+// limiter holds at the latest time that it saw. With a shared store, leave it out
+// in production, or each replica's clock rules in place of the store's.
 func WithClock(clock Clock) Option {
 	return func(c *config) {
 		c.present("WithClock", !isNil(clock))

@@ -21,7 +21,8 @@ const (
 	marker = "::"
 	// Only this much of a list's right end is read, which is 20 hops or more. It
 	// bounds the work that a client can cause.
-	maxListBytes = 1024
+	maxListBytes   = 1024
+	maxPooledLists = 8
 	// No one names these as proxies, except by trusting their whole family.
 	strangerV4 = "233.252.0.1:1"
 	strangerV6 = "[3fff:fff::1]:1"
@@ -36,12 +37,16 @@ type proxyResolver struct {
 type question struct {
 	request http.Request
 	lists   []string // backs the header's values
+	// asker is a copy of origin, so that no live context has its request swapped.
+	// A context never changes engine, so the copy serves whenever origin comes
+	// round again. origin is only ever compared.
+	asker, origin *gin.Context
 }
 
 var questions = sync.Pool{New: func() any { return &question{request: http.Request{Header: http.Header{}}} }}
 
-// client returns the address that a trusted proxy forwarded. Anything that is
-// no address means that the peer is the client.
+// client returns the address that a trusted proxy forwarded, or a list that ends
+// in it. Anything else means that the peer is the client.
 func (r *proxyResolver) client(c *gin.Context) string {
 	var q *question
 	for name, values := range c.Request.Header {
@@ -57,67 +62,69 @@ func (r *proxyResolver) client(c *gin.Context) string {
 	if q == nil {
 		return ""
 	}
-	client := r.interview(c, &q.request)
-	clear(q.request.Header)
-	clear(q.lists)
-	q.lists = q.lists[:0]
-	questions.Put(q)
+	defer q.release()
+	if q.origin != c {
+		q.origin, q.asker = c, c.Copy()
+		q.asker.Keys, q.asker.Params = nil, nil
+	}
+	client, ignored := q.resolve(c.Request)
+	if ignored && !r.warned.Load() {
+		anyIgnoredProxy.Store(true)
+		c.Set(ignoredProxyKey{}, r)
+	}
 	return client
 }
 
-// interview finds the client by asking c's engine about a marked request.
-func (r *proxyResolver) interview(c *gin.Context, marked *http.Request) string {
-	peer := address.Bare(c.Request.RemoteAddr)
-	marked.RemoteAddr = c.Request.RemoteAddr
-	fromPeer := marked
-	if _, unix := c.Request.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr); unix {
-		fromPeer = marked.WithContext(c.Request.Context()) // Gin trusts a Unix socket, and sees it there
-	} else if peer == marked.RemoteAddr || strings.Contains(marked.RemoteAddr, "%") {
-		marked.RemoteAddr = net.JoinHostPort(peer, "1") // Gin needs a port and no zone
+// resolve finds the client, or reports that the engine trusts everyone.
+func (q *question) resolve(actual *http.Request) (client string, ignored bool) {
+	peer, fromPeer := address.Bare(actual.RemoteAddr), &q.request
+	fromPeer.RemoteAddr = actual.RemoteAddr
+	if _, unix := actual.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr); unix {
+		fromPeer = fromPeer.WithContext(actual.Context()) // Gin trusts a Unix socket, and sees it there
+	} else if peer == actual.RemoteAddr || strings.Contains(actual.RemoteAddr, "%") {
+		fromPeer.RemoteAddr = net.JoinHostPort(peer, "1") // Gin needs a port and no zone
 	}
 
-	answer := ask(c, fromPeer)
-	if comma := strings.LastIndexByte(answer, ','); comma >= 0 {
-		return answer[comma+1:] // only a TrustedPlatform header comes back whole
+	answer := q.ask(fromPeer)
+	fromPlatform := strings.Contains(answer, ",") // only a TrustedPlatform header comes back whole
+	untrustedHop := answer != marker && address.IsIPv6(answer) == address.IsIPv6(peer)
+	switch {
+	case fromPlatform || untrustedHop || answer == peer:
+		return answer, false
+	case q.trustsEveryone(address.IsIPv6(peer)):
+		return "", true
+	case answer != marker: // an untrusted hop of the other family
+		return answer, false
 	}
-	if answer == peer || answer != marker && address.IsIPv6(answer) == address.IsIPv6(peer) {
-		return answer
-	}
-
-	// Every hop is trusted, or the untrusted one is of the other family.
-	if trustsEveryone(c, marked, address.IsIPv6(peer)) {
-		if !r.warned.Load() {
-			c.Set(ignoredProxyKey{}, r)
-		}
-		return ""
-	}
-	if answer != marker {
-		return answer
-	}
-	for _, list := range marked.Header {
+	// The client is itself inside the trusted range.
+	for _, list := range q.request.Header {
 		list[0] = list[0][len(marker)+1:]
 	}
-	return ask(c, fromPeer)
+	return q.ask(fromPeer), false
 }
 
 // trustsEveryone reports whether the engine takes a stranger's word for the lists.
-func trustsEveryone(c *gin.Context, marked *http.Request, ipv6 bool) bool {
-	peer := marked.RemoteAddr
-	defer func() { marked.RemoteAddr = peer }()
-	marked.RemoteAddr = strangerV4
+func (q *question) trustsEveryone(ipv6 bool) bool {
+	defer func(peer string) { q.request.RemoteAddr = peer }(q.request.RemoteAddr)
+	q.request.RemoteAddr = strangerV4
 	if ipv6 {
-		marked.RemoteAddr = strangerV6
+		q.request.RemoteAddr = strangerV6
 	}
-	return ask(c, marked) != address.Bare(marked.RemoteAddr)
+	return q.ask(&q.request) != address.Bare(q.request.RemoteAddr)
 }
 
-// ask returns what c's engine makes of request.
-func ask(c *gin.Context, request *http.Request) string {
-	actual := c.Request
-	c.Request = request
-	answer := c.ClientIP()
-	c.Request = actual
-	return answer
+func (q *question) ask(request *http.Request) string {
+	q.asker.Request = request
+	return q.asker.ClientIP()
+}
+
+func (q *question) release() {
+	if len(q.lists) <= maxPooledLists { // a map never shrinks
+		clear(q.request.Header)
+		clear(q.lists)
+		q.lists = q.lists[:0]
+		questions.Put(q)
+	}
 }
 
 // markedList returns the marker and then the last hops in values, bare.
@@ -139,8 +146,15 @@ func markedList(values []string) string {
 // ignoredProxyKey carries a warning from ByIP, which has no logger, to the limiter.
 type ignoredProxyKey struct{}
 
+// anyIgnoredProxy saves the look-up in a process that has never had that warning.
+var anyIgnoredProxy atomic.Bool
+
 func (l *Limiter) warnOfIgnoredProxy(c *gin.Context) {
-	if resolver, ok := note[*proxyResolver](c, ignoredProxyKey{}); ok && !resolver.warned.Swap(true) {
+	if !anyIgnoredProxy.Load() {
+		return
+	}
+	value, _ := c.Get(ignoredProxyKey{})
+	if resolver, ok := value.(*proxyResolver); ok && !resolver.warned.Swap(true) {
 		l.log().Warn("ginlimit: ignoring a forwarding header, because the engine trusts every proxy. " +
 			"An app behind a proxy must call SetTrustedProxies, or all its clients share the proxy's quota")
 	}

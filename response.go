@@ -79,18 +79,9 @@ type exhaustedKey struct{}
 
 // earlierWait returns how long the limiters before this one would refuse a retry.
 func earlierWait(c *gin.Context) time.Duration {
-	if earlier, ok := note[exhausted](c, exhaustedKey{}); ok {
+	value, _ := c.Get(exhaustedKey{})
+	if earlier, ok := value.(exhausted); ok {
 		return time.Duration(earlier.until - earlier.clock.shown())
 	}
 	return 0
-}
-
-// note returns what was left on the request under key. Most requests have no
-// keys at all, and then it saves c.Get's lock.
-func note[T any](c *gin.Context, key any) (value T, ok bool) {
-	if c.Keys != nil {
-		stored, _ := c.Get(key)
-		value, ok = stored.(T)
-	}
-	return value, ok
 }

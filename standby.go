@@ -9,14 +9,15 @@ import (
 // admitted, and who was last seen out of quota.
 type standby struct {
 	logs *MemoryStore
-	// short holds, for a client that was told to wait, what it had left. It
-	// expires when the wait is over.
+	// short holds the clients that were told to wait, until the wait is over.
 	short *keyspace[shortage]
 }
 
+// shortage is a client's standing when the store last found it short of cost.
 type shortage struct {
-	rate      int // the index of the rate that ran out
-	remaining int
+	rate            int // the index of the rate that ran out
+	cost, remaining int
+	grows           int64 // when remaining grows, by an amount that only the store knows
 }
 
 func newStandby() *standby {
@@ -39,36 +40,52 @@ func (s *standby) follow(d *decision) {
 		}
 	}
 	_ = s.short.update(&d.Request, func(_ shortage, _, now int64) (shortage, int64) {
-		return shortage{worst, usage[worst].Remaining}, now + int64(usage[worst].RetryAfter)
+		u := usage[worst]
+		return shortage{worst, d.Cost, u.Remaining, now + int64(u.ResetAfter)}, now + int64(u.RetryAfter)
 	})
 }
 
 // decide decides d in the store's place.
 func (s *standby) decide(d *decision) (err error) {
 	var known shortage
-	var wait time.Duration
+	var wait, untilGrows time.Duration
 	s.short.view(&d.Request, func(value shortage, expires, now int64) {
-		known, wait = value, time.Duration(expires-now)
+		known, wait, untilGrows = value, time.Duration(expires-now), time.Duration(value.grows-now)
 	})
+	if d.Cost < known.cost {
+		wait = untilGrows
+	}
 	usage := d.usage()
 	if wait <= 0 || d.Cost <= known.remaining {
 		d.fits, d.standbyReceipt, err = s.logs.decide(&d.Request, usage)
+		if d.fits && d.Mode != ModePeek {
+			s.adjust(&d.Request, -d.Cost)
+		}
 		return err
 	}
 
 	peek := d.Request
 	peek.Mode = ModePeek
 	_, _, err = s.logs.decide(&peek, usage)
+	if untilGrows <= 0 {
+		untilGrows = wait
+	}
 	u := &usage[min(known.rate, len(usage)-1)] // the plan may have changed
-	*u = Usage{Remaining: min(known.remaining, u.Remaining), ResetAfter: wait, RetryAfter: max(wait, u.RetryAfter)}
+	*u = Usage{Remaining: min(known.remaining, u.Remaining), ResetAfter: untilGrows, RetryAfter: max(wait, u.RetryAfter)}
 	return err
 }
 
 func (s *standby) correct(ctx context.Context, d *decision, final int) {
 	_ = s.logs.Correct(ctx, d.Request, d.standbyReceipt, final) // adds no key, so cannot fail
-	if final < d.Cost {
-		s.short.remove(&d.Request)
-	}
+	s.adjust(&d.Request, d.Cost-final)
+}
+
+// adjust adds units to what a client that is short has left.
+func (s *standby) adjust(req *Request, units int) {
+	_ = s.short.update(req, func(known shortage, expires, _ int64) (shortage, int64) {
+		known.remaining = max(known.remaining+units, 0)
+		return known, expires
+	})
 }
 
 func (s *standby) reset(req *Request) {

@@ -36,7 +36,8 @@ type Store interface {
 
 // Request names a log, and says what is asked of it and when.
 type Request struct {
-	// Name is the limiter's name, and Key the client's.
+	// Name is the limiter's name, and Key the client's. No client has the empty
+	// key, which the limiter charges to see whether a failed store is back.
 	Name, Key string
 	// Rates are the rates in force. A store must not change them.
 	Rates []Rate

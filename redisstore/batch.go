@@ -17,8 +17,8 @@ const (
 )
 
 // batcher sends an operation at once if it can. Those that arrive while
-// maxFlights are under way go together, as soon as one returns or they fill a
-// batch. So nothing queues but the one open batch.
+// maxFlights are under way go together: as soon as one returns, they fill a batch
+// or a tenth of their time is gone. So nothing queues but the one open batch.
 //
 // Batches are sent by goroutines of their own, because by default go-redis does
 // not let a context end a read. While Redis is frozen, the client's pool bounds
@@ -58,7 +58,10 @@ func (b *batcher) do(key string, args []byte) (string, error) {
 	}
 	own, index := b.open, len(b.open.ops)
 	own.ops = append(own.ops, operation{key: key, args: args})
-	ready := b.takeOff()
+	ready := b.takeOff(len(own.ops) == maxBatch)
+	if ready == nil && index == 0 {
+		defer time.AfterFunc(b.timeout/10, func() { b.hurry(own) }).Stop()
+	}
 	b.mu.Unlock()
 	if ready != nil {
 		go b.fly(ready)
@@ -93,21 +96,29 @@ func (b *batcher) fly(current *batch) {
 func (b *batcher) land(done *batch) *batch {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.open == done {
+	if b.open == done { // this process stalled for the whole timeout
 		b.open = nil
 	}
 	if done.flying {
 		done.flying = false
 		b.flights--
 	}
-	return b.takeOff()
+	return b.takeOff(false)
+}
+
+// hurry sends a batch that is still open.
+func (b *batcher) hurry(late *batch) {
+	b.mu.Lock()
+	ready := b.takeOff(b.open == late)
+	b.mu.Unlock()
+	b.fly(ready)
 }
 
 // takeOff closes the open batch and returns it, if it should go now. The caller
 // holds the lock.
-func (b *batcher) takeOff() *batch {
+func (b *batcher) takeOff(force bool) *batch {
 	ready := b.open
-	if ready == nil || b.flights >= maxFlights && len(ready.ops) < maxBatch {
+	if ready == nil || (b.flights >= maxFlights && !force) {
 		return nil
 	}
 	b.open, ready.flying = nil, true

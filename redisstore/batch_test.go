@@ -53,10 +53,17 @@ func waitOf(t *testing.T, store *redisstore.Store, want error) func(int) int {
 
 func TestWaitingCallersShareACall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, sizes := stalledStore(t, 10*time.Millisecond)
-		assert.Equal(t, map[int]int{10: 1}, atOnce(1, waitOf(t, store, errAnswered)), "nobody waits for a batch to fill")
-		assert.Equal(t, map[int]int{10: 2, 20: 12}, atOnce(14, waitOf(t, store, errAnswered)))
+		store, sizes := stalledStore(t, 4*time.Millisecond)
+		assert.Equal(t, map[int]int{4: 1}, atOnce(1, waitOf(t, store, errAnswered)), "nobody waits for a batch to fill")
+		assert.Equal(t, map[int]int{4: 2, 8: 12}, atOnce(14, waitOf(t, store, errAnswered)))
 		assert.Equal(t, []int{1, 1, 1, 12}, sizes())
+	})
+}
+
+func TestASlowRedisLeavesGatheredCallersTheirTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, _ := stalledStore(t, 80*time.Millisecond)
+		assert.Equal(t, map[int]int{80: 2, 90: 8}, atOnce(10, waitOf(t, store, errAnswered)))
 	})
 }
 

@@ -34,6 +34,22 @@ func TestAFlushOrARestartReachesNoClient(t *testing.T) {
 	assert.Equal(t, []int{200, 200, 429}, r.codes(3, "alice"))
 }
 
+func TestARestartFailsOneCallWhenThePoolCannotSeeIt(t *testing.T) {
+	server := redistest.Start(t)
+	// Like TLS, the wrapper hides the socket from go-redis's check for dead connections.
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: 20, Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return struct{ net.Conn }{conn}, err
+	}})
+	defer func() { assert.NoError(t, client.Close()) }()
+	atOnce(20, func(int) int { return len(client.BLPop(t.Context(), time.Second, "nothing").Val()) })
+	require.Greater(t, client.PoolStats().IdleConns, uint32(5))
+
+	server.Restart()
+	r := newReplica(t, redisstore.New(client, patient), failClosed)
+	assert.Equal(t, []int{503, 200, 200, 200}, r.codes(4, "alice"))
+}
+
 func TestEachFailureModeThroughAnOutage(t *testing.T) {
 	for name, outage := range map[string]struct{ begin, end func(*redistest.Server) }{
 		"killed": {(*redistest.Server).Kill, (*redistest.Server).Restart},

@@ -45,6 +45,7 @@ func (scriptCall) NoRetry() bool { return true }
 func (s *sender) send(ctx context.Context, ops []operation) {
 	calls := s.run(ctx, "evalsha", scriptHash, s.group(ops))
 	var unsent [][]*operation
+	var failed *scriptCall
 	for _, call := range calls {
 		switch err := call.Err(); {
 		case err == nil:
@@ -55,13 +56,30 @@ func (s *sender) send(ctx context.Context, ops []operation) {
 			s.sharded.Store(true)
 			unsent = s.group(ops)
 		default:
-			if cluster, ok := s.client.(*redis.ClusterClient); ok {
-				cluster.ReloadState(ctx) // a node that is gone sends no redirect to its successor
-			}
+			failed = call
 		}
 	}
 	if unsent != nil {
 		s.run(ctx, "eval", script, unsent)
+	}
+	if failed != nil {
+		s.repair(ctx, failed)
+	}
+}
+
+// repair does for later calls what go-redis's retries would have done for this one.
+func (s *sender) repair(ctx context.Context, failed *scriptCall) {
+	if cluster, ok := s.client.(*redis.ClusterClient); ok {
+		cluster.ReloadState(ctx) // a node that is gone sends no redirect to its successor
+	}
+	// After a restart every idle connection is dead, and under TLS the pool cannot
+	// tell. Harmless reads use them up, so that they do not each fail a request.
+	var fromRedis redis.Error
+	for err, idle := failed.Err(), s.client.PoolStats().IdleConns; idle > 0; idle-- {
+		if err == nil || ctx.Err() != nil || errors.As(err, &fromRedis) {
+			return
+		}
+		err = s.client.Process(ctx, &scriptCall{Cmd: redis.NewCmd(ctx, "getrange", failed.ops[0].key, 0, 0)})
 	}
 }
 

@@ -49,13 +49,23 @@ func plainIPv4(address string) string {
 // Bare strips the spaces, brackets, port and zone from an address.
 func Bare(address string) string {
 	address = strings.TrimSpace(address)
-	host, rest, hasColon := strings.Cut(address, ":")
+	host, rest, _ := strings.Cut(address, ":")
 	if inner, bracketed := strings.CutPrefix(address, "["); bracketed {
 		address, _, _ = strings.Cut(inner, "]")
-	} else if !hasColon || !strings.Contains(rest, ":") {
+	} else if !strings.Contains(rest, ":") {
 		return host
 	}
 	address, _, _ = strings.Cut(address, "%")
+
+	// Some proxies put a port after an IPv6 address with no brackets. It shows
+	// where it is too long for a group, is one group too many, or follows a dot.
+	last := strings.LastIndexByte(address, ':')
+	host, port := address[:max(last, 0)], address[last+1:]
+	if len(port) == 5 || strings.Count(host, ":") >= 7 || strings.Contains(host, ".") {
+		if _, err := netip.ParseAddr(address); err != nil {
+			return host
+		}
+	}
 	return address
 }
 

@@ -27,6 +27,7 @@ func TestAPlainIPv4KeyNeedsNoNewString(t *testing.T) {
 func TestBare(t *testing.T) {
 	for text, want := range map[string]string{
 		" 1.2.3.4": "1.2.3.4", "1.2.3.4:80": "1.2.3.4", "::1": "::1", "[::1]": "::1", "[fe80::1%a]:80": "fe80::1", "fe80::1%a": "fe80::1",
+		"1:2:3:4:5:6:7:8:80": "1:2:3:4:5:6:7:8", "::1:46532": "::1", "::ffff:1.2.3.4:80": "::ffff:1.2.3.4", "::2:3:4:5:6:7:8": "::2:3:4:5:6:7:8",
 	} {
 		assert.Equal(t, want, address.Bare(text), text)
 	}
