@@ -64,13 +64,11 @@ func (c *steadyClock) read() (now int64, behind time.Duration) {
 	// Loading first keeps a race with another reader from looking like a step back.
 	latest := c.latest.Load()
 	now = c.shown()
-	if now < latest {
-		return latest, time.Duration(min(uint64(latest-now), uint64(maxWindow)))
+	for seen := latest; now > seen && !c.latest.CompareAndSwap(seen, now); {
+		seen = c.latest.Load()
 	}
-	for now > latest && !c.latest.CompareAndSwap(latest, now) {
-		latest = c.latest.Load()
-	}
-	return now, 0
+	latest = max(latest, now)
+	return latest, time.Duration(min(uint64(latest-now), uint64(maxWindow)))
 }
 
 // wallOffset returns what turns this clock's times into the system clock's, for

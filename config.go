@@ -73,12 +73,6 @@ func (c *config) present(option string, ok bool) bool {
 	return ok
 }
 
-// log returns the logger. The default one is looked up late, since programs
-// often set it after they build their routes.
-func (c *config) log() *slog.Logger {
-	return cmp.Or(c.logger, slog.Default()).With("limiter", c.name)
-}
-
 // isNil also sees a nil pointer inside an interface.
 func isNil(value any) bool {
 	v := reflect.ValueOf(value)

@@ -339,6 +339,21 @@ func TestFailLocalForgetsARefusalThatNoLongerHolds(t *testing.T) {
 	}
 }
 
+func TestAStoreIsToldWhoseClockRules(t *testing.T) {
+	store := &flakyStore{MemoryStore: ginlimit.NewMemoryStore()}
+	var injected []bool
+	store.set(func(req ginlimit.Request) error {
+		injected = append(injected, req.Injected)
+		return nil
+	})
+	for _, limiter := range []*ginlimit.Limiter{newApp(t, inStore(store)...).Limiter, newLimiter(t, inStore(store)...)} {
+		_, err := limiter.Allow(t.Context(), "a")
+		require.NoError(t, err)
+		require.NoError(t, limiter.Reset(t.Context(), "a"))
+	}
+	assert.Equal(t, []bool{true, true, false, false}, injected)
+}
+
 func TestAHangUpIsCountedAndIsNoOutage(t *testing.T) {
 	withOutage(t, nil, func(o *outage) {
 		gone, hangUp := context.WithCancel(o.t.Context())

@@ -3,8 +3,6 @@ package ginlimit
 import (
 	"context"
 	"errors"
-	"sync/atomic"
-	"time"
 )
 
 // FailureMode says what a limiter does while its store fails. In every mode,
@@ -115,13 +113,4 @@ func (g *guard) call(ctx context.Context, req *Request, call func(context.Contex
 		return call(ctx)
 	}
 	return g.health.call(ctx, req, call)
-}
-
-// spell tells the start of a run of trouble from more of the same.
-type spell struct{ last atomic.Pointer[int64] }
-
-// begins notes trouble, and reports whether it is the first for a minute.
-func (s *spell) begins(now int64) bool {
-	last := s.last.Swap(&now)
-	return last == nil || time.Duration(now-*last) >= time.Minute
 }

@@ -5,6 +5,7 @@ package ginlimit_test
 import (
 	"net/http"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"testing"
@@ -134,6 +135,18 @@ func (h headerOnly) Header() http.Header       { return http.Header(h) }
 func (headerOnly) Write(p []byte) (int, error) { return len(p), nil }
 func (headerOnly) WriteHeader(int)             {}
 
+func TestAKeptHeaderHoldsOnToLittle(t *testing.T) {
+	engine, writer, request := gin.New(), headerOnly{}, newRequest("/")
+	engine.GET("/", ginlimit.New(ginlimit.WithLimit(1)))
+	grown := heapMeter()
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // so that the pool keeps its block
+	for range 100_000 {
+		engine.ServeHTTP(writer, request)
+	}
+	assert.Less(t, grown(), 500_000)
+	runtime.KeepAlive(writer)
+}
+
 func TestAllocations(t *testing.T) {
 	for _, limit := range []int{1, 1_000_000} {
 		engine, limiter, writer := gin.New(), newLimiter(t, ginlimit.WithLimit(limit)), headerOnly{}
@@ -144,6 +157,14 @@ func TestAllocations(t *testing.T) {
 			engine.ServeHTTP(writer, request)
 		}))
 	}
+
+	proxied, forwarded := trusting(t, "10.0.0.0/8"), from("10.0.0.1:80", xff, "203.0.113.7")
+	proxied.GET("/", ginlimit.New(ginlimit.WithLimit(1_000_000)))
+	response := headerOnly{}
+	assert.LessOrEqual(t, testing.AllocsPerRun(1000, func() {
+		clear(response)
+		proxied.ServeHTTP(response, forwarded)
+	}), 2.0)
 
 	// A request that takes the last unit leaves a note for later limiters.
 	var ticking bareClock

@@ -54,7 +54,7 @@ func ByIP(opts ...IPOption) KeyFunc {
 		var client string
 		if config.from != nil {
 			client = config.from(c)
-		} else if len(c.Request.Header) > 0 {
+		} else if len(c.Request.Header) != 0 {
 			client = proxies.client(c)
 		}
 		client = client[strings.LastIndexByte(client, ',')+1:] // clients write the left of a list

@@ -114,6 +114,7 @@ func TestWhoIsBelieved(t *testing.T) {
 		"proxied, two lines":        {proxied, via(xff, forged, xff, client+":1", xff, "10.0.0.2"), client},
 		"proxied, a long forgery":   {proxied, via(xff, strings.Repeat(forged+", ", 5000)+client), client},
 		"proxied, one long item":    {proxied, via(xff, strings.Repeat("x", 5000)+","+client, "X-Real-IP", forged), client},
+		"proxied, 1,024 bytes":      {proxied, via(xff, client+strings.Repeat(" ", 1003)+", 10.0.0.2"), client},
 		"proxied, twenty hops":      {proxied, via(xff, client+strings.Repeat(", [fe80:1111:2222:3333:4444:5555:6666:7777]:65535", 20)), client},
 		"proxied, port, X-Real-IP":  {proxied, via(xff, client+":2222", "X-Real-IP", forged), client},
 		"proxied, only X-Real-IP":   {proxied, via("X-Real-IP", client), client},

@@ -128,7 +128,7 @@ func (k *keyspace[V]) apply(index, id uint64, now int64, change func(V, int64, i
 		k.keys.Add(-1)
 	}
 
-	if shard.untilSweep > 0 {
+	if shard.untilSweep != 0 {
 		shard.untilSweep--
 		return true, false
 	}
@@ -153,9 +153,11 @@ func (k *keyspace[V]) reserve() bool {
 // its budget or, if asked, has made room. It reports whether there is room for a key.
 func (k *keyspace[V]) sweep(now int64, budget int, untilRoom bool) (room bool) {
 	index := k.cursor.Load()
-	for step := 0; step < shardCount && budget > 0; step++ {
-		index = (index + 1) % shardCount
-		if budget -= glanceCost; k.due[index].Load() > now {
+	for range shardCount {
+		if budget -= glanceCost; budget < 0 {
+			break
+		}
+		if index = (index + 1) % shardCount; k.due[index].Load() > now {
 			continue
 		}
 		shard := &k.shards[index]

@@ -3,6 +3,7 @@ package ginlimit_test
 import (
 	"context"
 	"errors"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -72,6 +73,9 @@ func TestSteppingBackGainsNoQuota(t *testing.T) {
 	a.at(100 * second).peek("bob")
 	assert.Equal(t, "2 1 160", a.at(30*second).get("/").quota())
 	assert.Equal(t, ginlimit.Result{Allowed: true, Limit: 2, Window: minute, Remaining: 2}, a.peek("bob"))
+	all, err := a.PeekAll(t.Context(), "bob")
+	require.NoError(t, err)
+	assert.True(t, all[0].Allowed)
 	assert.Equal(t, 130*second, a.allow(peer).ResetAfter)
 	assert.Equal(t, "429 RA 60", a.at(100*second).get("/").outcome())
 }
@@ -85,6 +89,43 @@ func TestAClockMayStartAnywhere(t *testing.T) {
 		assert.Equal(t, 40*second, a.allow("a").RetryAfter)
 		assert.Equal(t, []time.Time{start}, a.history("a"))
 	}
+}
+
+func TestHeadersAndHistoryFollowTheSystemClock(t *testing.T) {
+	ginlimit.PretendSystemClockWasSet(t, time.Hour)
+	start := time.Now()
+	injected := newApp(t, rate(1, minute))
+	injected.clock.Set(start)
+	plain := &app{t: t, engine: gin.New(), Limiter: newLimiter(t, rate(1, minute))}
+	plain.engine.GET("/", plain.Handler())
+	for _, a := range []*app{injected, plain} {
+		reset, err := strconv.ParseInt(a.get("/").Header().Get("X-RateLimit-Reset"), 10, 64)
+		require.NoError(t, err)
+		assert.WithinDuration(t, start, time.Unix(reset, 0), 30*minute)
+		assert.WithinDuration(t, start, a.history(peer)[0], 30*minute)
+	}
+}
+
+type countingClock struct {
+	bareClock
+	reads int
+}
+
+func (c *countingClock) Now() time.Time {
+	c.reads++
+	return c.bareClock.Now()
+}
+
+func TestARequestReadsTheClockOnceAndChecksTheSystemClockEachSecond(t *testing.T) {
+	clock := &countingClock{bareClock: bareClock{time.Hour}}
+	a := newApp(t, ginlimit.WithClock(clock))
+	var reads []int
+	for _, step := range []time.Duration{0, 0, second, 1, 0} {
+		clock.elapsed, clock.reads = clock.elapsed+step, 0
+		a.get("/")
+		reads = append(reads, clock.reads)
+	}
+	assert.Equal(t, []int{2, 1, 1, 2, 1}, reads)
 }
 
 func TestAClockWithMonotonicReadings(t *testing.T) {

@@ -99,11 +99,10 @@ func (s *MemoryStore) decide(req *Request, usage []Usage) (fits bool, receipt Re
 // a millisecond at a time, so that its slot is seldom written, and stays in the
 // cache of every core.
 func extend(expires, needed int64) int64 {
-	const stride = int64(time.Millisecond)
-	if needed > expires && needed < expires+stride {
-		return expires + stride
+	if needed <= expires {
+		return expires
 	}
-	return max(expires, needed)
+	return max(needed, expires+int64(time.Millisecond))
 }
 
 // Correct implements [Store].

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/benbjohnson/clock"
+	"github.com/gin-gonic/gin"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -31,8 +32,10 @@ func TestAStoreAndANameShareAQuota(t *testing.T) {
 	a.engine.GET("/other", a.limiter(inStore(store, rate(1, minute), ginlimit.WithName("other"))...).Handler())
 	assert.Equal(t, []int{200, 429, 200}, []int{a.get("/").Code, a.get("/same").Code, a.get("/other").Code})
 
-	_, err := ginlimit.NewLimiter(inStore(store)...)
-	assert.ErrorContains(t, err, "must share a clock")
+	for _, opts := range [][]ginlimit.Option{nil, {ginlimit.WithClock(&bareClock{minute})}} {
+		_, err := ginlimit.NewLimiter(inStore(store, opts...)...)
+		assert.ErrorContains(t, err, "must share a clock")
+	}
 }
 
 func TestTheRealClockMayBeInjectedBesideTheDefault(t *testing.T) {
@@ -121,6 +124,31 @@ func TestAFullStoreFindsItsOneExpiredKey(t *testing.T) {
 	assert.True(t, a.allow("new").Allowed)
 	_, err := a.Allow(t.Context(), "newer")
 	assert.ErrorIs(t, err, ginlimit.ErrStoreFull)
+}
+
+func TestOnlyABusyKeyHoldsItsPlaceLonger(t *testing.T) {
+	const ms = time.Millisecond
+	for gap, freeAt := range map[time.Duration]time.Duration{0: minute, 1: minute + ms, 5 * ms: minute + 5*ms} {
+		a := newApp(t, inStore(ginlimit.NewMemoryStore(ginlimit.MaxKeys(1)))...)
+		a.allow("alice")
+		a.at(gap).allow("alice")
+		assert.Equal(t, 503, a.at(freeAt-1).get("/").Code, gap)
+		assert.Equal(t, 200, a.at(freeAt).get("/").Code, gap)
+	}
+}
+
+func TestALongerPlanRevivesNothing(t *testing.T) {
+	store := ginlimit.NewMemoryStore()
+	short := newApp(t, inStore(store, rate(5, minute), finalInQuery)...)
+	long := &app{t: t, Limiter: short.limiter(inStore(store, rate(5, day))...)}
+	short.allow("alice")
+	short.engine.GET("/late", short.Handler(), func(*gin.Context) {
+		long.allow(peer)
+		short.at(minute)
+	})
+	short.get("/late?final=4")
+	assert.Equal(t, 5, long.peek("alice").Remaining, "a key that has just expired")
+	assert.Equal(t, 3, long.peek(peer).Remaining, "a correction that is just too late")
 }
 
 func TestAKeyThatIsGivenBackHoldsNoRoom(t *testing.T) {

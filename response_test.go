@@ -88,6 +88,10 @@ func TestStackedHeadersShowTheScarcest(t *testing.T) {
 	assert.Equal(t, "2 1 60", stack(t, layer(rate(2, second)), layer(rate(2, minute))).get("/stack").quota())
 }
 
+func TestOfTwoAlikeTheInnerIsShown(t *testing.T) {
+	assert.Equal(t, "2 1 60", stack(t, layer(rate(3, minute), costInQuery), layer(rate(2, minute))).get("/stack?cost=2").quota())
+}
+
 func TestStackedRetryAfterCoversEarlierLimiters(t *testing.T) {
 	for name, test := range map[string]struct {
 		want   string

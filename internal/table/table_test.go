@@ -75,3 +75,12 @@ func TestTableResizesSeldom(t *testing.T) {
 	got.Sweep(table.Never)
 	assert.Zero(t, got)
 }
+
+func TestIDsThatAreFarApartDoNotCrowdEachOther(t *testing.T) {
+	var got table.Table[int]
+	const low, high = 1, 1<<32 - 1
+	got.Insert(low)
+	before := got.Insert(high)
+	got.Delete(low)
+	assert.Same(t, before, got.Find(high))
+}

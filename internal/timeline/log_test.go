@@ -147,3 +147,15 @@ func TestGrowthStopsAtTheLimitAndCopiesNoPages(t *testing.T) {
 		}), most+most/3, "%d entries", entries)
 	}
 }
+
+func TestALogPassesItsLimitWhenItMust(t *testing.T) {
+	var log timeline.Log
+	assert.InDelta(t, 2, testing.AllocsPerRun(1, func() {
+		log = timeline.Log{}
+		for now := range int64(20) {
+			log.Append(now, 1, 20)
+		}
+	}), 0, "one ring, made once")
+	log.Append(20, 1, 20)
+	assert.EqualValues(t, 21, log.Units(0))
+}

@@ -51,7 +51,8 @@ func (r *ring) set(i int, e entry) {
 
 // resize makes room for at least capacity entries, and keeps the first size.
 func (r *ring) resize(size, capacity int) {
-	if r.capacity <= pageSize || capacity <= pageSize {
+	onePage := capacity <= pageSize
+	if onePage || len(r.pages) <= 1 {
 		page := make([]entry, min(capacity, pageSize))
 		for i := range size {
 			page[i] = *r.at(i)
@@ -59,7 +60,7 @@ func (r *ring) resize(size, capacity int) {
 		r.onePage[0] = page
 		r.pages, r.capacity, r.head = r.onePage[:], len(page), 0
 	}
-	if capacity <= pageSize {
+	if onePage {
 		return
 	}
 

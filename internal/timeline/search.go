@@ -28,7 +28,7 @@ func (l *Log) firstAfter(guess int, cutoff int64) int {
 // Covering returns the time of the entry with whose expiry the entries from
 // index first on have given back the given units, 1 to Units(first).
 func (l *Log) Covering(first int, units int64) int64 {
-	if units > 1 {
+	if units != 1 {
 		target := l.before(first) + uint64(units)
 		first = l.search(first, func(e entry) bool { return int64(e.total-target) >= 0 })
 	}
