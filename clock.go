@@ -42,7 +42,7 @@ func (c *steadyClock) shown() int64 {
 
 // steadyUnix goes by t's monotonic reading, if it has one, as a real clock's do.
 func steadyUnix(t time.Time) int64 {
-	if t == t.Round(0) {
+	if t == t.Round(0) { //nolint:staticcheck // Equal would ignore the reading that Round strips
 		return t.UnixNano()
 	}
 	return startupUnix + int64(t.Sub(startup))

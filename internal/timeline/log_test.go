@@ -124,27 +124,32 @@ func TestCorrectionsCannotOverflow(t *testing.T) {
 		log.Append(stamp, 1, 100)
 		log.Correct(stamp, 1, math.MaxInt64)
 	}
-	assert.EqualValues(t, int64(1<<62+2), log.Units(0))
+	assert.Equal(t, int64(1<<62+2), log.Units(0))
 }
 
-// allocated returns the bytes that work allocates.
+// allocated returns the bytes that work allocates. It takes the least of a few
+// runs, since the runtime allocates now and then too.
 func allocated(work func()) int {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	work()
-	runtime.ReadMemStats(&after)
-	return int(after.TotalAlloc - before.TotalAlloc)
+	least := math.MaxInt
+	for range 3 {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		work()
+		runtime.ReadMemStats(&after)
+		least = min(least, int(after.TotalAlloc-before.TotalAlloc))
+	}
+	return least
 }
 
 func TestGrowthStopsAtTheLimitAndCopiesNoPages(t *testing.T) {
-	for entries, most := range map[int]int{4: 0, 8: 200, 100: 3500, 1000: 21_000, 100_000: 1_700_000} {
-		var log timeline.Log
+	for entries, most := range map[int]int{4: 0, 8: 260, 100: 4600, 1000: 28_000, 100_000: 2_200_000} {
 		assert.LessOrEqual(t, allocated(func() {
+			var log timeline.Log
 			for now := range int64(3 * entries) {
 				log.Retain(now, int64(entries))
 				log.Append(now, 7, 7*entries)
 			}
-		}), most+most/3, "%d entries", entries)
+		}), most, "%d entries", entries)
 	}
 }
 
