@@ -283,6 +283,16 @@ func TestFailLocalSpendsOnlyWhatAShortClientHadLeft(t *testing.T) {
 	})
 }
 
+func TestFailLocalKeepsARefusalThroughAChangeOfPlan(t *testing.T) {
+	plan := []ginlimit.Rate{per(9, second), per(1, minute)}
+	withOutage(t, layer(ginlimit.WithRatesFunc(func(context.Context, string) ([]ginlimit.Rate, error) { return plan, nil })), func(o *outage) {
+		o.get("/")
+		o.store.set(broken)
+		plan = plan[:1]
+		assert.Equal(t, "429 RA 60", o.get("/").outcome())
+	})
+}
+
 func TestARequestWaitsOnceForAllItsLimiters(t *testing.T) {
 	withOutage(t, nil, func(o *outage) {
 		inner, private := o.replica(ginlimit.WithName("inner")), o.limiter()
