@@ -29,7 +29,6 @@ func (k *Key) decide(call *quota.Call) {
 	}
 	// Most calls find a log of the key's own, under the same plan as last time.
 	if k.Log != k.shard.scratch && k.slot.Value.record.plan.is(call.Rates, call.Owner.Failure == quota.FailClosed) {
-		k.shed()
 		if call.Recorded = call.Fits; call.Recorded {
 			k.extend(k.Now + k.Log.Keep())
 			call.Receipt = k.Receipt()

@@ -26,13 +26,6 @@ type record struct {
 	plan *plan
 }
 
-// shortRecord has the ring of a log's first entries too, which saves a key that is
-// seen a few times an allocation and a cache miss.
-type shortRecord struct {
-	record
-	ring [4]int64
-}
-
 // Key is one key's log, while its shard's lock is held.
 type Key struct {
 	// Log is empty if the key is unknown. Changes to it last once they are saved.
@@ -81,7 +74,7 @@ func (k *Key) unpack() *timeline.Log {
 	if s.scratch == nil {
 		s.scratch = new(timeline.Log)
 	}
-	if s.scratch.Clear(); k.live() {
+	if *s.scratch = (timeline.Log{}); k.live() {
 		keep := k.slot.Value.record.plan.keep
 		s.scratch.Restore(k.slot.Expires-keep, int64(k.slot.Value.cost), keep)
 	}
@@ -169,7 +162,6 @@ func (k *Key) put(p *plan) {
 	}
 	v := &k.slot.Value
 	if k.Log != k.shard.scratch {
-		k.shed()
 		if v.record.plan != p {
 			v.record.plan = p
 		}
@@ -182,20 +174,10 @@ func (k *Key) put(p *plan) {
 	if cost, keep, single := k.Log.Single(); single && keep == p.keep && cost <= math.MaxUint32 {
 		v.record, v.cost = &p.blank, uint32(cost)
 	} else {
-		short := &shortRecord{record: record{plan: p}}
-		k.Log.CopyTo(&short.log, short.ring[:])
-		v.record, v.cost, k.Log = &short.record, 0, &short.log
-		k.shed()
-	}
-	k.setExpiry(expires)
-}
-
-// shed gives up a shortRecord that its log has outgrown.
-func (k *Key) shed() {
-	if v := &k.slot.Value; k.Log.MovedOut() {
-		v.record = &record{v.record.log, v.record.plan}
+		v.record, v.cost = &record{*k.Log, p}, 0
 		k.Log = &v.record.log
 	}
+	k.setExpiry(expires)
 }
 
 // extend moves a busy key's expiry a millisecond at a time, so that its slot is

@@ -11,18 +11,21 @@ const maxHeld = 1 << 62
 
 // Log holds a key's admissions, oldest first. The zero value is empty.
 type Log struct {
-	flat []int64 // a ring of words, unless the log is in pages
+	flat []int64 // a ring of words, unless they are in pages or all recent
 	size int32   // in entries
 	head uint16  // the oldest word's place in the ring, or in the first page
 	// wide is 1 if a running total follows each stamp. Totals may wrap around:
 	// only differences mean anything.
-	wide    uint8
-	lodging lodging
+	wide  uint8
+	fresh uint8 // how much of recent is in use
 	// edge is the running total before the oldest entry. With no totals it is that
 	// entry's stamp, which saves most decisions a cache miss.
 	edge int64
 	keep int64 // how long entries are kept
-	rare *rare
+	// recent has the newest words, which join the ring once it is full. So a short
+	// log needs no ring, and a long one misses the cache for it less often.
+	recent [recentWords]int64
+	rare   *rare
 }
 
 // rare is what only a few logs need.
@@ -43,13 +46,9 @@ func (l *Log) needRare() *rare {
 	return l.rare
 }
 
-// Clear empties the log, and keeps its ring.
-func (l *Log) Clear() { *l = Log{flat: l.flat} }
-
 // Restore makes the log one entry, which is kept for keep.
 func (l *Log) Restore(stamp, cost, keep int64) {
-	l.Clear()
-	l.keep = keep
+	*l = Log{keep: keep}
 	l.Append(stamp, cost)
 }
 
@@ -98,22 +97,21 @@ func (l *Log) set(i int, stamp, total int64) {
 
 // Append records an admission.
 func (l *Log) Append(now, cost int64) {
-	size, total := l.Len(), int64(0)
-	if cost != 1 && l.wide == 0 {
+	if cost != 1 {
 		l.widen()
 	}
+	if l.fresh == recentWords {
+		l.spill()
+	}
+	l.recent[l.fresh] = now
 	if l.wide != 0 {
-		total = l.before(size)
-		total += min(cost, max(1, maxHeld-(total-l.edge)))
-	}
-	if (size+1)<<l.wide > len(l.flat) {
-		l.grow()
-	}
-	l.set(size, now, total)
-	if size == 0 && l.wide == 0 {
+		total := l.before(l.Len())
+		l.recent[l.fresh+1] = total + min(cost, max(1, maxHeld-(total-l.edge)))
+	} else if l.size == 0 {
 		l.edge = now
 	}
 	l.size++
+	l.fresh += 1 << l.wide
 }
 
 // Drop removes the oldest entries.
@@ -121,8 +119,7 @@ func (l *Log) Drop(count int) {
 	if l.wide != 0 {
 		l.edge = l.before(count)
 	}
-	l.size -= int32(count)
-	l.advance(count << l.wide)
+	l.advance(count)
 }
 
 // Correct changes the cost of an entry with this stamp from charged to final,
@@ -151,6 +148,7 @@ func (l *Log) Correct(stamp, charged, final int64) {
 		}
 	}
 	l.size -= int32(gap)
+	l.fresh -= min(l.fresh, uint8(gap)<<l.wide)
 	l.advance(0)
 }
 

@@ -14,7 +14,7 @@ func (l *Log) Retain(now, window int64) {
 	if l.Stamp(0) <= cutoff {
 		l.Drop(l.After(cutoff))
 		if l.wide != 0 && l.Units(0) == int64(l.size) { // only unit costs are left
-			l.rebuild(l.Len()+1, 0)
+			l.rebuild(0)
 		}
 	}
 }
@@ -50,8 +50,8 @@ func (l *Log) cut(from, to int) {
 	for i := from - 1; i >= 0; i-- {
 		l.set(i+gap, l.Stamp(i), l.before(i+1)+units)
 	}
-	l.edge, l.size = edge, l.size-int32(gap)
-	l.advance(gap << l.wide)
+	l.edge = edge
+	l.advance(gap)
 }
 
 // Keep returns how long the newest entry is kept.
