@@ -216,15 +216,16 @@ func TestAFullStoreFindsItsOneExpiredKey(t *testing.T) {
 	assert.ErrorIs(t, err, ginlimit.ErrStoreFull)
 }
 
-func TestOnlyABusyKeyHoldsItsPlaceLonger(t *testing.T) {
-	const ms = time.Millisecond
-	for gap, freeAt := range map[time.Duration]time.Duration{0: minute, 1: minute + ms, 5 * ms: minute + 5*ms} {
+func TestAKeyHoldsItsPlaceUntilItsLastEntryGoes(t *testing.T) {
+	for _, gap := range []time.Duration{0, 1, 5 * second} {
 		a := newApp(t, inStore(ginlimit.NewMemoryStore(ginlimit.MaxKeys(1)), failClosed)...)
 		a.allow("alice")
 		a.allow("alice")
+		assert.Equal(t, "503 RA 60", a.get("/").outcome())
 		a.at(gap).allow("alice")
-		assert.Equal(t, 503, a.at(freeAt-1).get("/").Code, gap)
-		assert.Equal(t, 200, a.at(freeAt).get("/").Code, gap)
+		assert.Equal(t, "503 RA 60", a.get("/").outcome(), gap)
+		assert.Equal(t, 503, a.at(minute+gap-1).get("/").Code, gap)
+		assert.Equal(t, 200, a.at(minute+gap).get("/").Code, gap)
 	}
 }
 

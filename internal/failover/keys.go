@@ -110,7 +110,7 @@ func (g *Guard) release(k *key) {
 	if due {
 		s = &g.stripes[g.swept.Add(1)%stripeCount]
 		s.mu.Lock()
-		s.keys.Sweep(now)
+		s.keys.Sweep(now, func(*table.Slot[*key]) {})
 		s.mu.Unlock()
 	}
 }

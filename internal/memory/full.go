@@ -77,7 +77,7 @@ func (k *Key) choose(cameBack bool) (best candidate) {
 	seen := 0
 	k.forgettableIn = math.MaxInt64
 	for id, slot := range k.shard.table.From(rand.Uint64()) {
-		if slot.Expires <= k.Now {
+		if expired(slot, k.Now) {
 			return candidate{id: id, share: -1}
 		}
 		switch share, wait := spent(slot, k.Now); {

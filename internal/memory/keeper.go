@@ -30,7 +30,7 @@ func (k *Key) decide(call *quota.Call) {
 	// Most calls find a log of the key's own, under the same plan as last time.
 	if k.Log != k.shard.scratch && k.slot.Value.record.plan.is(call.Rates, call.Owner.Failure == quota.FailClosed) {
 		if call.Recorded = call.Fits; call.Recorded {
-			k.extend(k.Now + k.Log.Keep())
+			k.outlive()
 			call.Receipt = k.Receipt()
 		}
 		return

@@ -26,6 +26,21 @@ type record struct {
 	plan *plan
 }
 
+// renew makes a slot's expiry true. Admissions to a log leave it early, so that the
+// slot is seldom written, and stays in the cache of every core.
+func renew(slot *table.Slot[value]) {
+	if slot.Value.cost == 0 {
+		slot.Expires = slot.Value.record.log.Expires()
+	}
+}
+
+func expired(slot *table.Slot[value], now int64) bool {
+	if slot.Expires <= now {
+		renew(slot)
+	}
+	return slot.Expires <= now
+}
+
 // Key is one key's log, while its shard's lock is held.
 type Key struct {
 	// Log is empty if the key is unknown. Changes to it last once they are saved.
@@ -81,7 +96,7 @@ func (k *Key) unpack() *timeline.Log {
 	return s.scratch
 }
 
-func (k *Key) live() bool { return k.slot != nil && k.slot.Expires > k.Now }
+func (k *Key) live() bool { return k.slot != nil && !expired(k.slot, k.Now) }
 
 // Unlock closes the key, and takes a turn at sweeping now and then.
 func (k *Key) Unlock() {
@@ -162,16 +177,8 @@ func (k *Key) put(p *plan) {
 	}
 	v := &k.slot.Value
 	if k.Log != k.shard.scratch {
-		if v.record.plan != p {
-			v.record.plan = p
-		}
-		k.extend(expires)
-		if expires < k.slot.Expires-int64(time.Millisecond) {
-			k.setExpiry(expires)
-		}
-		return
-	}
-	if cost, keep, single := k.Log.Single(); single && keep == p.keep && cost <= math.MaxUint32 {
+		v.record.plan = p
+	} else if cost, keep, single := k.Log.Single(); single && keep == p.keep && cost <= math.MaxUint32 {
 		v.record, v.cost = &p.blank, uint32(cost)
 	} else {
 		v.record, v.cost = &record{*k.Log, p}, 0
@@ -180,20 +187,18 @@ func (k *Key) put(p *plan) {
 	k.setExpiry(expires)
 }
 
-// extend moves a busy key's expiry a millisecond at a time, so that its slot is
-// seldom written, and stays in the cache of every core.
-func (k *Key) extend(expires int64) {
-	if expires > k.slot.Expires {
-		k.setExpiry(max(expires, k.slot.Expires+int64(time.Millisecond)))
-	}
-}
-
 func (k *Key) setExpiry(expires int64) {
-	due := &k.store.due[k.index]
-	if expires < due.Load() {
+	if due := &k.store.due[k.index]; expires < due.Load() {
 		due.Store(expires)
-	} else if k.slot.Expires == due.Load() && expires != k.slot.Expires {
-		k.shard.dueIsEarly = true
+	} else if expires != k.slot.Expires {
+		k.outlive()
 	}
 	k.slot.Expires = expires
+}
+
+// outlive notes that the key no longer expires when its slot says.
+func (k *Key) outlive() {
+	if k.slot.Expires == k.store.due[k.index].Load() {
+		k.shard.dueIsEarly = true
+	}
 }

@@ -68,7 +68,7 @@ func (s *Store) hasRoom(keys int) bool { return s.keys.Load()+int64(keys) <= s.m
 func (s *Store) sweepShard(index int, now int64) int {
 	shard := &s.shards[index]
 	held := shard.table.Len()
-	s.due[index].Store(shard.table.Sweep(shard.advance(now)))
+	s.due[index].Store(shard.table.Sweep(shard.advance(now), renew))
 	shard.dueIsEarly = false
 	s.keys.Add(int64(shard.table.Len() - held))
 	return held

@@ -69,16 +69,17 @@ func (t *Table[V]) From(start uint64) iter.Seq2[uint64, *Slot[V]] {
 }
 
 // Sweep removes what has expired by now, shrinks the table if that leaves it
-// mostly empty, and returns the earliest expiry left.
-func (t *Table[V]) Sweep(now int64) (earliest int64) {
+// mostly empty, and returns the earliest expiry left. Before it relies on a slot's
+// expiry, renew may put that off.
+func (t *Table[V]) Sweep(now int64, renew func(*Slot[V])) (earliest int64) {
 	earliest = Never
 	for i := range t.slots {
-		slot := &t.slots[i]
-		for slot.id != 0 && slot.Expires <= now {
-			t.free(i)
-		}
-		if slot.id != 0 {
-			earliest = min(earliest, slot.Expires)
+		for slot := &t.slots[i]; slot.id != 0 && slot.Expires < earliest; {
+			if renew(slot); slot.Expires <= now {
+				t.free(i)
+			} else {
+				earliest = min(earliest, slot.Expires)
+			}
 		}
 	}
 	if t.used*4 < len(t.slots) {

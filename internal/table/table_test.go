@@ -17,31 +17,33 @@ func TestTableFollowsAMap(t *testing.T) {
 		ids := make([]uint64, keys)
 		var got table.Table[uint64]
 		want := map[uint64]int64{}
+		renew := func(slot *table.Slot[uint64]) { slot.Expires = want[slot.Value] }
 		for now := range int64(4000) {
 			i := random.IntN(keys)
 			if _, held := want[ids[i]]; !held {
 				ids[i] = random.Uint64() | 1
 				want[ids[i]] = now + random.Int64N(int64(3*keys))
 				slot := got.Insert(ids[i])
-				slot.Expires, slot.Value = want[ids[i]], ids[i]
+				slot.Expires, slot.Value = want[ids[i]]-random.Int64N(int64(keys)), ids[i]
 			} else if random.IntN(3) == 0 {
 				got.Delete(ids[i])
 				delete(want, ids[i])
 			}
 			if random.IntN(keys) == 0 {
 				then := now + random.Int64N(int64(2*keys))
+				swept := got.Sweep(then, renew)
 				maps.DeleteFunc(want, func(_ uint64, expires int64) bool { return expires <= then })
 				earliest := int64(table.Never)
 				for _, expires := range want {
 					earliest = min(earliest, expires)
 				}
-				require.Equal(t, earliest, got.Sweep(then))
+				require.Equal(t, earliest, swept)
 			}
 
 			found := map[uint64]int64{}
 			for _, id := range ids {
 				if slot := got.Find(max(id, 1)); slot != nil {
-					found[slot.Value] = slot.Expires
+					found[slot.Value] = want[id]
 				}
 			}
 			require.True(t, maps.Equal(want, found), "at %d", now)
@@ -54,7 +56,7 @@ func TestTableFollowsAMap(t *testing.T) {
 func TestTableResizesSeldom(t *testing.T) {
 	var got table.Table[[2]int64]
 	random := rand.New(rand.NewPCG(1, 1))
-	got.Insert(1).Expires = table.Never
+	got.Insert(1).Expires = table.Never - 1
 	var resizedAt []int
 	for i := range 10_000 {
 		before := got.Find(1)
@@ -66,13 +68,13 @@ func TestTableResizesSeldom(t *testing.T) {
 	last := len(resizedAt) - 1
 	assert.InDelta(t, 82.0/72, float64(resizedAt[last])/float64(resizedAt[last-1]), 0.05, "from 72% full to 82%")
 
-	full := got.Find(1)
-	got.Sweep(4000)
+	full, asItIs := got.Find(1), func(*table.Slot[[2]int64]) {}
+	got.Sweep(4000, asItIs)
 	assert.Same(t, full, got.Find(1))
-	got.Sweep(8000)
+	got.Sweep(8000, asItIs)
 	assert.NotSame(t, full, got.Find(1))
 
-	got.Sweep(table.Never)
+	got.Sweep(table.Never-1, asItIs)
 	assert.Zero(t, got)
 }
 

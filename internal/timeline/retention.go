@@ -54,9 +54,6 @@ func (l *Log) cut(from, to int) {
 	l.advance(gap)
 }
 
-// Keep returns how long the newest entry is kept.
-func (l *Log) Keep() int64 { return l.keep }
-
 // Expires returns the time from which the whole log may be forgotten.
 func (l *Log) Expires() int64 {
 	if l.size == 0 {
