@@ -45,49 +45,49 @@ func (g *group) release() { groups.Put(g) }
 func (g *group) add(ctx context.Context, l *Limiter, key string, cost int, mode quota.Mode, err error) *attempt {
 	g.attempts = g.attempts[:len(g.attempts)+1]
 	a := &g.attempts[len(g.attempts)-1]
-	usage := a.Usage[:0]
-	a.Call = quota.Call{}
-	a.limiter, a.dryRun, a.Keeper, a.Usage = l, false, l.keeper, usage
-	a.Owner, a.Key, a.Rates, a.Cost, a.Mode = l.owner, key, l.rates, cost, mode
-	a.observed = l.observers != nil && mode != quota.Peek
-	if a.observed {
+	if a.limiter != l {
+		a.limiter, a.Keeper, a.Owner = l, l.keeper, l.owner
+		a.use(l.rates)
+	}
+	a.Key, a.Cost, a.Mode, a.Ahead, a.Trial, a.dryRun = key, cost, mode, 0, false, false
+	if a.observed = l.observers != nil && mode != quota.Peek; a.observed {
 		a.started = time.Now()
 	}
-	if a.Err = err; err == nil {
-		a.Err = a.prepare(ctx)
+	if err == nil {
+		err = quota.CheckKey(key)
 	}
+	if err == nil && cost < 1 {
+		err = fmt.Errorf("%w: %d is below 1", ErrInvalidCost, cost)
+	} else if err == nil && l.ratesFunc != nil {
+		err = a.lookUpPlan(ctx)
+	}
+	if err == nil && cost > 1 && mode != quota.Overdraw {
+		err = quota.CheckCost(cost, a.Rates)
+	}
+	usage := a.Usage
+	a.Answer = quota.Answer{}
+	a.Usage, a.Fits, a.Uncounted, a.Err = usage, err == nil, len(usage) == 0, err // until a store says otherwise
 	return a
 }
 
-// prepare checks the key and the cost, and finds the rates.
-func (a *attempt) prepare(ctx context.Context) error {
-	if err := quota.CheckKey(a.Key); err != nil {
-		return err
+func (a *attempt) use(rates []quota.Rate) {
+	a.Rates, a.Usage = rates, slices.Grow(a.Usage[:0], len(rates))[:len(rates)]
+}
+
+func (a *attempt) lookUpPlan(ctx context.Context) error {
+	l := a.limiter
+	plan, err := l.ratesFunc(ctx, a.Key)
+	if err == nil {
+		a.plan, err = quota.AppendPlan(a.plan[:0], plan)
 	}
-	if a.Cost < 1 {
-		return fmt.Errorf("%w: %d is below 1", ErrInvalidCost, a.Cost)
-	}
-	if l := a.limiter; l.ratesFunc != nil {
-		plan, err := l.ratesFunc(ctx, a.Key)
-		if err == nil {
-			a.plan, err = quota.AppendPlan(a.plan[:0], plan)
-		}
-		if a.Rates = a.plan; err != nil {
-			// The error's text is not logged, since it may hold the key.
-			if !errors.Is(err, ErrInvalidKey) && l.badPlans.Due(l.clock.Shown()) {
-				l.owner.Log().Error("ginlimit: WithRatesFunc is giving errors or invalid plans; the error handler and observers get the cause")
-			}
-			return fmt.Errorf("ginlimit: WithRatesFunc: %w", err)
-		}
-	}
-	for range a.Rates {
-		a.Usage = append(a.Usage, quota.Usage{})
-	}
-	a.Fits, a.Uncounted = true, len(a.Rates) == 0 // until a store says otherwise
-	if a.Mode == quota.Overdraw {
+	if a.use(a.plan); err == nil {
 		return nil
 	}
-	return quota.CheckCost(a.Cost, a.Rates)
+	// The error's text is not logged, since it may hold the key.
+	if !errors.Is(err, ErrInvalidKey) && l.badPlans.Due(l.clock.Shown()) {
+		l.owner.Log().Error("ginlimit: WithRatesFunc is giving errors or invalid plans; the error handler and observers get the cause")
+	}
+	return fmt.Errorf("ginlimit: WithRatesFunc: %w", err)
 }
 
 // decide charges every attempt or none, and tells the observers.
@@ -167,6 +167,7 @@ func (a *attempt) settle(ctx context.Context, final int) error {
 	if a.Now, _ = a.limiter.clock.Read(); final < a.Cost {
 		return a.Keeper.Correct(ctx, &a.Call, final)
 	}
+	a.use(a.Rates)
 	a.Clear()
 	a.Mode, a.Cost, a.Ahead, a.Trial = quota.Overdraw, min(final-a.Cost, quota.MaxLimit), 0, false
 	a.Keeper.Decide(ctx, &a.Call)

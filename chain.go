@@ -1,8 +1,6 @@
 package ginlimit
 
 import (
-	"time"
-
 	"github.com/gin-gonic/gin"
 
 	"github.com/ginlimit/ginlimit/internal/clock"
@@ -12,9 +10,7 @@ import (
 type note struct {
 	// These are when earlier limiters would admit a retry: all of them, and
 	// those that never give back.
-	charged, standing deadline
-	// warning is from ByIP, which has no logger, to the limiter that called it.
-	warning string
+	charged, standing clock.Deadline
 }
 
 type noteKey struct{}
@@ -26,31 +22,17 @@ func readNote(c *gin.Context) (n note) {
 	return n
 }
 
-func (n note) leave(c *gin.Context) { c.Set(noteKey{}, n) }
-
-type deadline struct {
-	clock *clock.Steady
-	at    int64
-}
-
-func (d deadline) wait() time.Duration {
-	if d.clock == nil {
-		return 0
-	}
-	return time.Duration(d.at - d.clock.Shown())
-}
-
 // noteWait has a later limiter's Retry-After cover a, which admitted the request
 // but would refuse its retry.
 func noteWait(c *gin.Context, a *attempt, stands bool) {
-	n, own := readNote(c), deadline{a.limiter.clock, a.Now + int64(a.Wait())}
-	if own.wait() > n.charged.wait() {
+	n, own := readNote(c), a.limiter.clock.Deadline(a.Now+int64(a.Wait()))
+	if own.Wait() > n.charged.Wait() {
 		n.charged = own
 	}
-	if stands && own.wait() > n.standing.wait() {
+	if stands && own.Wait() > n.standing.Wait() {
 		n.standing = own
 	}
-	n.leave(c)
+	c.Set(noteKey{}, n)
 }
 
 // refusal marks a request that limiter middleware has answered with a 429. It is

@@ -109,18 +109,10 @@ func (r *Reservation) Settle(ctx context.Context, final int) error {
 
 // Key returns the key that Handler would use. Its errors match [ErrInvalidKey].
 func (l *Limiter) Key(c *gin.Context) (key string, err error) {
-	var warning string
-	if l.http.key == nil {
-		key, warning = l.http.byIP.Key(c)
-	} else {
-		key, err = l.http.key(c)
-		if n := readNote(c); n.warning != "" {
-			warning, n.warning = n.warning, ""
-			n.leave(c)
-		}
-	}
-	if warning != "" {
-		l.owner.Log().Warn(warning)
+	params := len(c.Params)
+	if key, err = l.http.key(c); len(c.Params) > params && c.Params[params].Key == warningParam {
+		l.owner.Log().Warn(c.Params[params].Value)
+		c.Params = slices.Delete(c.Params, params, params+1)
 	}
 	if err == nil {
 		err = quota.CheckKey(key)
@@ -162,7 +154,7 @@ func (l *Limiter) enforce(c *gin.Context, key string, cost int, r *Reservation) 
 	g.decide(c)
 	if r != nil {
 		r.attempt = *a
-		r.attempt.Rates, r.attempt.Usage = slices.Clone(a.Rates), slices.Clone(a.Usage)
+		r.attempt.Usage, a.plan = nil, nil // the group keeps the one, and the reservation the other
 	}
 	return g.respond(c, false)
 }

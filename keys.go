@@ -13,7 +13,12 @@ import (
 	"github.com/ginlimit/ginlimit/internal/quota"
 )
 
-const maxClientIDLength = 40
+const (
+	maxClientIDLength = 40
+	// warningParam carries a warning from ByIP, which has no logger, to the limiter
+	// that called it. Looking for a note would cost every request a lock.
+	warningParam = "ginlimit/warning"
+)
 
 var (
 	errClientID     = fmt.Errorf("%w: a client ID is 1 to %d ASCII letters, digits or hyphens", ErrInvalidKey, maxClientIDLength)
@@ -39,12 +44,14 @@ func ByIP(opts ...IPOption) KeyFunc {
 		opt(resolver)
 	}
 	must(resolver.From != nil || clientip.Fits() == nil, "ByIP: %v", clientip.Fits())
+	return byIP(resolver)
+}
+
+func byIP(resolver *ipConfig) KeyFunc {
 	return func(c *gin.Context) (string, error) {
 		key, warning := resolver.Key(c)
 		if warning != "" {
-			n := readNote(c)
-			n.warning = warning
-			n.leave(c)
+			c.AddParam(warningParam, warning)
 		}
 		return key, nil
 	}
@@ -69,7 +76,8 @@ func IPv6Prefix(bits int) IPOption {
 func IPFromHeader(name string, hops int) IPOption {
 	name = headerName("IPFromHeader", name)
 	must(hops >= 1, "IPFromHeader: %d hops is below 1", hops)
-	return IPFrom(func(c *gin.Context) string { return clientip.Hop(c.Request.Header[name], hops, name == "Forwarded") })
+	from := func(c *gin.Context) string { return clientip.Hop(c.Request.Header[name], hops, name == "Forwarded") }
+	return func(r *ipConfig) { r.From = from }
 }
 
 // IPFrom takes the address from from, which must return something that clients
@@ -78,7 +86,8 @@ func IPFromHeader(name string, hops int) IPOption {
 // line, which may be the client's own.
 func IPFrom(from func(*gin.Context) string) IPOption {
 	must(from != nil, "IPFrom: nil function")
-	return func(r *ipConfig) { r.From = from }
+	last := func(c *gin.Context) string { return clientip.Hop([]string{from(c)}, 1, false) }
+	return func(r *ipConfig) { r.From = last }
 }
 
 // ByClientID uses the X-Client-ID header, unchanged, if it passes

@@ -47,7 +47,7 @@ func NewLimiter(opts ...Option) (*Limiter, error) {
 		c.check("WithStore", errors.New("a store needs WithName, which says whose quota it is"))
 	}
 	if c.http.key == nil {
-		c.http.byIP = new(clientip.Resolver)
+		c.http.key = byIP(new(ipConfig))
 		c.check("ByIP", clientip.Fits())
 	}
 	if err := errors.Join(c.errs...); err != nil {

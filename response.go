@@ -77,7 +77,7 @@ func (g *group) reject(c *gin.Context, a *attempt, middleware bool) {
 		headers.Withdraw(header)
 		earlier.charged = earlier.standing
 	}
-	if wait = max(wait, earlier.charged.wait()); wait != never {
+	if wait = max(wait, earlier.charged.Wait()); wait != never {
 		g.headers.RetryAfter(header, wait)
 	}
 	c.Abort()

@@ -17,23 +17,32 @@ func keyOf(address string, prefixBits int) string {
 	if host := plainIPv4(address); host != "" || address == "" {
 		return host
 	}
-	ip, _ := netip.ParseAddr(bare(address))
-	return keyOfIP(ip, prefixBits)
-}
-
-// keyOfLast goes by a list's last item, since clients write the left of it.
-func keyOfLast(list string, prefixBits int) string {
-	return keyOf(list[strings.LastIndexByte(list, ',')+1:], prefixBits)
-}
-
-func keyOfIP(ip netip.Addr, prefixBits int) string {
-	if !ip.IsValid() {
+	ip, err := netip.ParseAddr(bare(address))
+	if err != nil {
 		return ""
 	} else if ip.Unmap().Is4() || nat64.Contains(ip) {
 		bytes := ip.As16()
 		return netip.AddrFrom4([4]byte(bytes[12:])).String()
 	}
 	return string(netip.PrefixFrom(ip, cmp.Or(prefixBits, 64)).Masked().AppendTo(make([]byte, 0, 48)))
+}
+
+// keyOfValid is keyOf for an answer of Gin's, which has checked the address. IPv4 then
+// has one spelling, and an IPv6 network is most often spelled as in its key.
+func keyOfValid(address string, prefixBits int) string {
+	if strings.IndexByte(address, ':') < 0 && address != "<nil>" {
+		return address
+	}
+	for i, start, groups := 0, 0, 0; i < len(address) && cmp.Or(prefixBits, 64) == 64; i++ {
+		if char := address[i]; i == start && (char == '0' || char == ':') || char >= 'A' && char <= 'F' {
+			break
+		} else if char == ':' {
+			if start, groups = i+1, groups+1; groups == 4 {
+				return address[:i] + "::/64"
+			}
+		}
+	}
+	return keyOf(address, prefixBits)
 }
 
 // plainIPv4 returns the host of "a.b.c.d" or "a.b.c.d:port", or else "". It is a
@@ -56,22 +65,6 @@ func plainIPv4(address string) string {
 		return ""
 	}
 	return address[:end]
-}
-
-// plainNetwork returns the first four groups of a valid IPv6 address, if they are
-// spelled as in its key, or else "".
-func plainNetwork(address string) string {
-	for i, groups := 0, 0; i < len(address); i++ {
-		char, begins := address[i], i == 0 || address[i-1] == ':'
-		if begins && (char == '0' || char == ':') || char >= 'A' && char <= 'F' {
-			break
-		} else if char == ':' {
-			if groups++; groups == 4 {
-				return address[:i]
-			}
-		}
-	}
-	return ""
 }
 
 // bare strips the spaces, brackets, port and zone from an address.
@@ -112,16 +105,6 @@ func tidy(list string) string {
 		}
 	}
 	return strings.Join(hops, ",")
-}
-
-// familyOf returns 1 for an IPv6 peer, and otherwise 0.
-func familyOf(remoteAddr string) int {
-	if len(remoteAddr) > 3 && (remoteAddr[1] == '.' || remoteAddr[2] == '.' || remoteAddr[3] == '.') {
-		return 0
-	} else if ip, _ := netip.ParseAddr(bare(remoteAddr)); ip.Unmap().Is6() {
-		return 1
-	}
-	return 0
 }
 
 var privateRanges = func() (ranges []netip.Prefix) {

@@ -4,7 +4,7 @@
 package clientip
 
 import (
-	"net/netip"
+	"cmp"
 	"strings"
 	"sync/atomic"
 
@@ -12,8 +12,7 @@ import (
 )
 
 const (
-	noAddressKey = "unknown"
-	warnIgnored  = "ginlimit: ignoring a forwarding header, because the engine trusts every proxy. " +
+	warnIgnored = "ginlimit: ignoring a forwarding header, because the engine trusts every proxy. " +
 		"An app behind a proxy must call SetTrustedProxies, or all its clients share the proxy's quota"
 	warnUntrusted = "ginlimit: ignoring a forwarding header from a private address that the engine does not trust. " +
 		"If that is your proxy, all its clients share one quota until you give SetTrustedProxies its part of "
@@ -34,14 +33,12 @@ type Resolver struct {
 // app's set-up, a warning to log.
 func (r *Resolver) Key(c *gin.Context) (key, warning string) {
 	if r.From != nil {
-		key = keyOfLast(r.From(c), r.PrefixBits)
-	} else if len(c.Request.Header) != 0 {
+		key = keyOf(r.From(c), r.PrefixBits)
+	} else {
 		key, warning = r.forwarded(c)
 	}
 	if key == "" {
-		if key = keyOf(c.Request.RemoteAddr, r.PrefixBits); key == "" {
-			key = noAddressKey
-		}
+		key = cmp.Or(keyOf(c.Request.RemoteAddr, r.PrefixBits), "unknown")
 	}
 	return key, warning
 }
@@ -52,7 +49,7 @@ func (r *Resolver) forwarded(c *gin.Context) (key, warning string) {
 	e, request := r.engines.of(c), c.Request
 	if e.platformKey != "" {
 		if lines := request.Header[e.platformKey]; len(lines) > 1 || len(lines) == 1 && lines[0] != "" {
-			return keyOfLast(lines[len(lines)-1], r.PrefixBits), ""
+			return keyOf(Hop(lines, 1, false), r.PrefixBits), ""
 		}
 	}
 	var lines []string
@@ -65,12 +62,12 @@ func (r *Resolver) forwarded(c *gin.Context) (key, warning string) {
 		return "", once(&r.warnedIgnored, warnIgnored)
 	}
 
-	var client string
-	if len(lines) <= 2 && len(lines[0])+len(lines[len(lines)-1]) <= 2*maxListBytes {
+	list, client := strings.Join(lines, ","), ""
+	if len(list) <= maxListBytes {
 		client = c.ClientIP()
 	}
 	// Gin's answer stands if it comes from a list that Gin could read, or if it could read them all.
-	if list := lines[0]; len(lines) > 1 || client != list && (client == "" || !strings.Contains(list, client) || tidy(list) != list) {
+	if client == "" || client != list && (!strings.Contains(list, client) || tidy(list) != list) {
 		peer := bare(request.RemoteAddr)
 		if client == "" || !e.canRead(request.Header) {
 			client = e.ask(request, peer, request.Header)
@@ -81,14 +78,7 @@ func (r *Resolver) forwarded(c *gin.Context) (key, warning string) {
 			}
 		}
 	}
-	// Gin has checked the address, and lets IPv4 have only one spelling.
-	if strings.IndexByte(client, ':') < 0 && client != "<nil>" {
-		return client, warning
-	} else if network := plainNetwork(client); network != "" && (r.PrefixBits == 0 || r.PrefixBits == 64) {
-		return network + "::/64", warning
-	}
-	ip, _ := netip.ParseAddr(client)
-	return keyOfIP(ip, r.PrefixBits), warning
+	return keyOfValid(client, r.PrefixBits), warning
 }
 
 func once(warned *atomic.Bool, warning string) string {

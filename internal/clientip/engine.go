@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -39,10 +40,10 @@ type engine struct {
 	names, keys               []string
 
 	// strangers are requests with forged headers, from an IPv4 and an IPv6 peer that
-	// nobody would name as a proxy. narrow says that the engine did not believe them.
+	// nobody would name as a proxy. narrow says that the engine believed neither.
 	forged    http.Header
 	strangers [2]*gin.Context
-	narrow    [2]atomic.Bool
+	narrow    atomic.Bool
 }
 
 // engines has a place for each engine by its address, and so keeps few alive.
@@ -88,15 +89,18 @@ func (e *engine) current() bool {
 // trustsEveryone reports whether the engine takes the word of any peer of this
 // one's family. Only a no is remembered, so narrowing an engine shows at once.
 func (e *engine) trustsEveryone(remoteAddr string) bool {
-	family := familyOf(remoteAddr)
-	if e.narrow[family].Load() {
+	if e.narrow.Load() {
 		return false
 	}
-	everyone := e.strangers[family].ClientIP() == forgedClient
-	if !everyone {
-		e.narrow[family].Store(true)
+	own, other := e.strangers[0], e.strangers[1]
+	if ip, _ := netip.ParseAddr(bare(remoteAddr)); ip.Unmap().Is6() {
+		own, other = other, own
 	}
-	return everyone
+	if own.ClientIP() == forgedClient {
+		return true
+	}
+	e.narrow.Store(other.ClientIP() != forgedClient)
+	return false
 }
 
 // canRead reports whether Gin can be left to read the lists. At a port, a bracket

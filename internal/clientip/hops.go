@@ -23,7 +23,7 @@ func Hop(lines []string, hops int, forwarded bool) string {
 // cutLast cuts text at its last separator, outside quotes if there may be any.
 func cutLast(text string, separator byte, quotes bool) (before, after string, found bool) {
 	quoted := false
-	for i := len(text) - 1; i >= 0; i-- {
+	for i, first := len(text)-1, strings.IndexByte(text, separator); first >= 0 && i >= first; i-- {
 		if text[i] == separator && !quoted {
 			return text[:i], text[i+1:], true
 		}

@@ -59,6 +59,23 @@ func (c *Steady) Shown() int64 {
 	return now - int64(behind)
 }
 
+// Deadline is a time on one clock. The zero value has passed.
+type Deadline struct {
+	clock *Steady
+	at    int64
+}
+
+// Deadline returns the deadline at one of the clock's times.
+func (c *Steady) Deadline(at int64) Deadline { return Deadline{c, at} }
+
+// Wait returns the time until the clock shows the deadline.
+func (d Deadline) Wait() time.Duration {
+	if d.clock == nil {
+		return 0
+	}
+	return time.Duration(d.at - d.clock.Shown())
+}
+
 // Times returns stamps for people to read, in the source's time zone. They are
 // this clock's own, or else a server's.
 func (c *Steady) Times(stamps []int64, own bool, now int64) []time.Time {

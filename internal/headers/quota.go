@@ -3,7 +3,6 @@ package headers
 import (
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/ginlimit/ginlimit/internal/quota"
@@ -70,40 +69,4 @@ func Withdraw(header http.Header) {
 		delete(header, policyName)
 		delete(header, quotaName)
 	}
-}
-
-// Draft10 adds an item for each of the call's rates to both lists, after those of
-// earlier limiters. An item's name is like "api:100/60s". Waits grow by behind.
-func (w *Writer) Draft10(header http.Header, call *quota.Call, behind time.Duration) {
-	policy := append(make([]byte, 0, 256), strings.Join(header[policyName], ", ")...)
-	left := append(make([]byte, 0, 256), strings.Join(header[quotaName], ", ")...)
-	for i, rate := range call.Rates {
-		// Go quotes printable ASCII just as structured fields do.
-		name := strconv.AppendQuote(make([]byte, 0, 64), call.Owner.Name)
-		name = appendNumber(name[:len(name)-1], ":", int64(rate.Limit))
-		name = strconv.AppendFloat(append(name, '/'), rate.Window.Seconds(), 'f', -1, 64)
-		name = append(name, `s"`...)
-
-		policy = appendNumber(appendItem(policy, name), ";q=", int64(rate.Limit))
-		policy = appendNumber(policy, ";w=", quota.CeilDiv(rate.Window, time.Second))
-		left = appendNumber(appendItem(left, name), ";r=", int64(call.Usage[i].Remaining))
-		reset := call.Usage[i].ResetAfter
-		if reset > 0 {
-			reset += behind
-		}
-		left = appendNumber(left, ";t=", quota.CeilDiv(reset, time.Second))
-	}
-	w.Set(header, policyName, string(policy))
-	w.Set(header, quotaName, string(left))
-}
-
-func appendItem(list, name []byte) []byte {
-	if len(list) > 0 {
-		list = append(list, ", "...)
-	}
-	return append(list, name...)
-}
-
-func appendNumber(text []byte, label string, n int64) []byte {
-	return strconv.AppendInt(append(text, label...), n, 10)
 }

@@ -25,6 +25,8 @@ type Writer struct {
 	text   strings.Builder
 	// These numbers are often the same from one response to the next.
 	limit, remaining, reset, retryAfter number
+	items                               [16]item
+	oldest                              int
 }
 
 type number struct {

@@ -35,9 +35,10 @@ func renew(slot *table.Slot[value]) {
 }
 
 func expired(slot *table.Slot[value], now int64) bool {
-	if slot.Expires <= now {
-		renew(slot)
+	if slot.Expires > now {
+		return false
 	}
+	renew(slot)
 	return slot.Expires <= now
 }
 

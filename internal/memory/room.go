@@ -16,7 +16,7 @@ const (
 	sweepBudget     = 512
 	fullSweepBudget = 32768
 	// Looking whether a shard is due counts as this many keys.
-	glanceCost = 4
+	glanceCost = 16
 )
 
 func (s *shard) turnToSweep() bool {

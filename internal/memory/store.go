@@ -24,6 +24,8 @@ const (
 	// but few enough that each has a fair sample of keys when the store is full.
 	maxShards    = 1024
 	keysPerShard = 256
+	// unset is the origin of a store that has had no request.
+	unset = math.MinInt64
 )
 
 // Store is a [quota.Keeper]. Its times are nanoseconds since its first request.
@@ -34,7 +36,7 @@ type Store struct {
 	due []atomic.Int64
 
 	seed    maphash.Seed
-	origin  atomic.Pointer[int64]
+	origin  atomic.Int64
 	maxKeys int64
 	// rank orders the stores of a process, for taking their locks.
 	rank  uint64
@@ -71,6 +73,7 @@ func New(maxKeys int) *Store {
 		shards: make([]shard, shards), due: make([]atomic.Int64, shards),
 		seed: maphash.MakeSeed(), maxKeys: int64(maxKeys), rank: ranks.Add(1),
 	}
+	s.origin.Store(unset)
 	for i := range s.due {
 		s.due[i].Store(table.Never)
 	}
@@ -87,15 +90,14 @@ func (s *Store) Fingerprint(req *quota.Request) uint64 {
 
 // Elapsed turns Unix nanoseconds into the store's time.
 func (s *Store) Elapsed(now int64) int64 {
-	if s.origin.Load() == nil {
-		first := now
-		s.origin.CompareAndSwap(nil, &first)
+	if s.origin.Load() == unset {
+		s.origin.CompareAndSwap(unset, now)
 	}
-	return min(now-*s.origin.Load(), math.MaxInt64-int64(quota.MaxWindow))
+	return min(now-s.origin.Load(), math.MaxInt64-int64(quota.MaxWindow))
 }
 
 // Unix undoes Elapsed.
-func (s *Store) Unix(elapsed int64) int64 { return *s.origin.Load() + elapsed }
+func (s *Store) Unix(elapsed int64) int64 { return s.origin.Load() + elapsed }
 
 // shardOf goes by the high half of a fingerprint. The table uses the low one.
 func (s *Store) shardOf(id uint64) int {

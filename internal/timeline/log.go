@@ -62,19 +62,24 @@ func (l *Log) Len() int { return int(l.size) }
 
 // Stamp returns the time of entry i.
 func (l *Log) Stamp(i int) int64 {
-	if i == 0 && l.wide == 0 {
+	if i|int(l.wide) == 0 {
 		return l.edge
 	}
-	return *l.word(i << l.wide)
+	return l.stampAt(i)
 }
+
+//go:noinline
+func (l *Log) stampAt(i int) int64 { return *l.word(i << l.wide) }
 
 // Units returns the cost of the entries from index first on.
 func (l *Log) Units(first int) int64 {
 	if l.wide == 0 {
-		return int64(l.Len() - first)
+		return int64(int(l.size) - first)
 	}
-	return l.before(l.Len()) - l.before(first)
+	return l.total(first)
 }
+
+func (l *Log) total(first int) int64 { return l.before(l.Len()) - l.before(first) }
 
 // before returns the running total ahead of entry i.
 func (l *Log) before(i int) int64 {
