@@ -33,12 +33,14 @@ func keyOfValid(address string, prefixBits int) string {
 	if strings.IndexByte(address, ':') < 0 && address != "<nil>" {
 		return address
 	}
-	for i, start, groups := 0, 0, 0; i < len(address) && cmp.Or(prefixBits, 64) == 64; i++ {
-		if char := address[i]; i == start && (char == '0' || char == ':') || char >= 'A' && char <= 'F' {
-			break
-		} else if char == ':' {
-			if start, groups = i+1, groups+1; groups == 4 {
-				return address[:i] + "::/64"
+	if prefixBits == 0 || prefixBits == 64 {
+		for i, start, groups := 0, 0, 0; i < len(address); i++ {
+			if char := address[i]; i == start && (char == '0' || char == ':') || char >= 'A' && char <= 'F' {
+				break
+			} else if char == ':' {
+				if start, groups = i+1, groups+1; groups == 4 {
+					return string(append(append(make([]byte, 0, 32), address[:i]...), "::/64"...))
+				}
 			}
 		}
 	}

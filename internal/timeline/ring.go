@@ -59,8 +59,8 @@ func (l *Log) spill() {
 		l.rebuild(l.wide)
 		return
 	}
-	for i, word := range l.recent {
-		*l.storedWord(stored + i) = word
+	for i := range l.recent {
+		*l.storedWord(stored + i) = l.recent[i]
 	}
 	l.fresh = 0
 }

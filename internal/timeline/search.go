@@ -13,6 +13,13 @@ func (l *Log) After(cutoff int64) int {
 
 // start is After for a rate's window. The rate's place in its plan picks a cursor.
 func (l *Log) start(rate int, cutoff int64) int {
+	if l.wide == 0 && l.edge > cutoff {
+		return 0
+	}
+	return l.seek(rate, cutoff)
+}
+
+func (l *Log) seek(rate int, cutoff int64) int {
 	if l.size == 0 || l.Stamp(0) > cutoff {
 		return 0
 	}
