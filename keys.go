@@ -38,16 +38,12 @@ type KeyFunc func(*gin.Context) (string, error)
 // SetTrustedProxies or TrustedPlatform. On an engine that trusts every proxy, as
 // Gin's does by default, anyone could forge them, so it uses the peer's address.
 func ByIP(opts ...IPOption) KeyFunc {
-	resolver := new(ipConfig)
+	resolver := &ipConfig{PrefixBits: 64}
 	for _, opt := range opts {
 		must(opt != nil, "ByIP: nil option")
 		opt(resolver)
 	}
 	must(resolver.From != nil || clientip.Fits() == nil, "ByIP: %v", clientip.Fits())
-	return byIP(resolver)
-}
-
-func byIP(resolver *ipConfig) KeyFunc {
 	return func(c *gin.Context) (string, error) {
 		key, warning := resolver.Key(c)
 		if warning != "" {

@@ -47,8 +47,9 @@ func NewLimiter(opts ...Option) (*Limiter, error) {
 		c.check("WithStore", errors.New("a store needs WithName, which says whose quota it is"))
 	}
 	if c.http.key == nil {
-		c.http.key = byIP(new(ipConfig))
-		c.check("ByIP", clientip.Fits())
+		if c.check("ByIP", clientip.Fits()); c.errs == nil {
+			c.http.key = ByIP()
+		}
 	}
 	if err := errors.Join(c.errs...); err != nil {
 		return nil, err

@@ -1,7 +1,6 @@
 package clientip
 
 import (
-	"cmp"
 	"net/netip"
 	"strings"
 )
@@ -17,34 +16,42 @@ func keyOf(address string, prefixBits int) string {
 	if host := plainIPv4(address); host != "" || address == "" {
 		return host
 	}
-	ip, err := netip.ParseAddr(bare(address))
+	address = bare(address)
+	ip, err := netip.ParseAddr(address)
 	if err != nil {
 		return ""
+	} else if key := plainNetwork(address, prefixBits); key != "" {
+		return key
 	} else if ip.Unmap().Is4() || nat64.Contains(ip) {
 		bytes := ip.As16()
 		return netip.AddrFrom4([4]byte(bytes[12:])).String()
 	}
-	return string(netip.PrefixFrom(ip, cmp.Or(prefixBits, 64)).Masked().AppendTo(make([]byte, 0, 48)))
+	return string(netip.PrefixFrom(ip, prefixBits).Masked().AppendTo(make([]byte, 0, 48)))
 }
 
-// keyOfValid is keyOf for an answer of Gin's, which has checked the address. IPv4 then
-// has one spelling, and an IPv6 network is most often spelled as in its key.
+// keyOfValid is keyOf for an answer of Gin's, which has checked the address, and
+// lets IPv4 have only one spelling.
 func keyOfValid(address string, prefixBits int) string {
 	if strings.IndexByte(address, ':') < 0 && address != "<nil>" {
 		return address
+	} else if key := plainNetwork(address, prefixBits); key != "" {
+		return key
 	}
-	if prefixBits == 0 || prefixBits == 64 {
-		for i, start, groups := 0, 0, 0; i < len(address); i++ {
-			if char := address[i]; i == start && (char == '0' || char == ':') || char >= 'A' && char <= 'F' {
-				break
-			} else if char == ':' {
-				if start, groups = i+1, groups+1; groups == 4 {
-					return string(append(append(make([]byte, 0, 32), address[:i]...), "::/64"...))
-				}
+	return keyOf(address, prefixBits)
+}
+
+// plainNetwork returns the key of a valid IPv6 address that begins with it, or else "".
+func plainNetwork(address string, prefixBits int) string {
+	for i, start, groups := 0, 0, 0; i < len(address) && prefixBits == 64; i++ {
+		if char := address[i]; i == start && (char == '0' || char == ':') || char >= 'A' && char <= 'F' {
+			break
+		} else if char == ':' {
+			if start, groups = i+1, groups+1; groups == 4 {
+				return string(append(append(make([]byte, 0, 32), address[:i]...), "::/64"...))
 			}
 		}
 	}
-	return keyOf(address, prefixBits)
+	return ""
 }
 
 // plainIPv4 returns the host of "a.b.c.d" or "a.b.c.d:port", or else "". It is a

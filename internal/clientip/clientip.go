@@ -20,7 +20,7 @@ const (
 
 // Resolver makes keys of addresses. It is safe for concurrent use.
 type Resolver struct {
-	// PrefixBits is how much of an IPv6 address names a client, or 0 for 64.
+	// PrefixBits is how much of an IPv6 address names a client.
 	PrefixBits int
 	// From, if set, takes the place of the engine's settings.
 	From func(*gin.Context) string
