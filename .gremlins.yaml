@@ -1,4 +1,7 @@
 unleash:
+  # Most internal packages are tested through the public API, so each mutant gets every test.
+  integration: true
+  coverpkg: ./...
   timeout-coefficient: 3
   # The root package and the internal ones that it is built on.
   exclude-files:

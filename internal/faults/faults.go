@@ -17,7 +17,7 @@ var faults = []fault{
 		{"internal/timeline/judge.go", "first, limit := l.start(i, now-int64(rate.Window))", "first, limit := l.start(i, now-int64(rate.Window)-1)"},
 		{"internal/timeline/retention.go", "cutoff := now - window", "cutoff := now - window - 1"},
 	}},
-	{3, "Retry-After is rounded down", []edit{{"internal/headers/quota.go", "quota.CeilDiv(wait, time.Second)", "int64(wait/time.Second)"}}},
+	{3, "Retry-After is rounded down", []edit{{"internal/headers/quota.go", "quota.CeilDiv(wait, time.Second)", "quota.CeilDiv(wait+1, time.Second)-1"}}},
 	{4, "reading creates the key", []edit{{
 		"internal/memory/keeper.go",
 		"	return stamps, true, nil",
