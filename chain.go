@@ -26,11 +26,8 @@ func readNote(c *gin.Context) (n note) {
 // but would refuse its retry.
 func noteWait(c *gin.Context, a *attempt, stands bool) {
 	n, own := readNote(c), a.limiter.clock.Deadline(a.Now+int64(a.Wait()))
-	if own.Wait() > n.charged.Wait() {
-		n.charged = own
-	}
-	if stands && own.Wait() > n.standing.Wait() {
-		n.standing = own
+	if n.charged = n.charged.Later(own); stands {
+		n.standing = n.standing.Later(own)
 	}
 	c.Set(noteKey{}, n)
 }

@@ -283,3 +283,42 @@ func TestALimitedHandlerMayRouteTheRequestAnew(t *testing.T) {
 	assert.Equal(t, "ok", a.get("/stack").Body.String())
 	assert.Len(t, a.history(peer), 1)
 }
+
+func TestAllNeedsALimiter(t *testing.T) {
+	assert.PanicsWithError(t, "ginlimit: All: no limiters, or a nil one", func() { ginlimit.All() })
+}
+
+func TestOfEqualWaitsTheFirstAnswers(t *testing.T) {
+	a := all(t, layer(rate(1, minute)), layer(rate(2, minute), costInQuery))[0]
+	a.get("/all?cost=2")
+	assert.Equal(t, "1 0 60", a.get("/all?cost=2").quota())
+}
+
+func TestALimiterThatIsInAllTwiceWaitsForBothCharges(t *testing.T) {
+	for _, store := range []ginlimit.Store{
+		ginlimit.NewMemoryStore(), &flakyStore{MemoryStore: ginlimit.NewMemoryStore()}, &flakyStore{MemoryStore: ginlimit.NewMemoryStore(), fault: broken},
+	} {
+		a := newApp(t, inStore(store, rate(3, minute))...)
+		a.engine.GET("/twice", ginlimit.All(a.Limiter, a.Limiter))
+		a.engine.GET("/apart", ginlimit.All(a.limiter(inStore(struct{ ginlimit.Store }{ginlimit.NewMemoryStore()})...), a.Limiter, a.Limiter))
+		for i := range 3 {
+			a.at(time.Duration(i) * 10 * second).allow(peer)
+		}
+		assert.Equal(t, []string{"429 RA 50", "429 RA 50"}, []string{a.get("/twice").outcome(), a.get("/apart").outcome()})
+		assert.Equal(t, "200", a.at(70*second).get("/twice").outcome())
+	}
+}
+
+func TestADryRunTakesNoRoomFromALimiterThatSharesItsLog(t *testing.T) {
+	store := ginlimit.NewMemoryStore()
+	a := all(t, inStore(store, rate(1, minute), ginlimit.WithDryRun()), inStore(store, rate(1, minute)))[0]
+	assert.Equal(t, []string{"200", "429 RA 60"}, []string{a.get("/all").outcome(), a.get("/all").outcome()})
+}
+
+func TestHeadersShowNoChargeThatAllGaveBack(t *testing.T) {
+	apps := all(t, layer(rate(5, minute), ginlimit.WithHeaders(ginlimit.HeadersDraft10)), inStore(struct{ ginlimit.Store }{ginlimit.NewMemoryStore()}, rate(1, day)))
+	apps[1].allow(peer)
+	assert.Equal(t, `"default:5/60s";r=5;t=0`, apps[0].get("/all").Header().Get("RateLimit"))
+	apps[0].allow(peer)
+	assert.Equal(t, `"default:5/60s";r=4;t=60`, apps[0].get("/all").Header().Get("RateLimit"))
+}

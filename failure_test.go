@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -426,4 +427,39 @@ func TestLateCostsOnAStoreOfFourMethods(t *testing.T) {
 			assert.Equal(t, want, o.get("/").outcome())
 		})
 	}
+}
+
+func TestWhatAStoreOfFourMethodsNeverHeardOfCountsInItsNextOutage(t *testing.T) {
+	withOutage(t, layer(rate(5, minute)), func(o *outage) {
+		o.store.set(broken)
+		o.get("/?cost=3")
+		o.store.set(nil)
+		o.at(10 * second).get("/")
+		o.store.set(broken)
+		assert.Equal(t, 1, o.peek(peer).Remaining)
+	})
+}
+
+func TestAnErrorThatTakesASecondIsAnOutage(t *testing.T) {
+	for delay, next := range map[time.Duration]time.Duration{second - 1: second - 1, second: 0} {
+		withOutage(t, nil, func(o *outage) {
+			o.store.set(func(ginlimit.Request) error {
+				<-time.After(delay)
+				return errBroken
+			})
+			o.get("/")
+			o.get("/")
+			assert.Equal(t, next, o.last.Duration)
+		})
+	}
+}
+
+func TestAStoreOfFourMethodsIsOverdrawnAsFarAsItsLogHolds(t *testing.T) {
+	withOutage(t, nil, func(o *outage) {
+		for _, cost := range []int{5, math.MaxInt, 5} {
+			_, err := o.Charge(o.t.Context(), peer, cost)
+			require.NoError(t, err)
+		}
+		assert.Len(t, o.history(peer), 2)
+	})
 }

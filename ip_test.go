@@ -334,4 +334,22 @@ func TestAnEmptyLineDoesNotHideThePlatformsOwn(t *testing.T) {
 	engine := trusting(t, "10.0.0.0/8")
 	engine.TrustedPlatform = "Edge"
 	assert.Equal(t, "203.0.113.7", ipKey(t, engine, from("10.0.0.1:1", "Edge", "", "Edge", "203.0.113.7", xff, "1.1.1.1")))
+	assert.Equal(t, "1.1.1.1", ipKey(t, engine, from("10.0.0.1:1", "Edge", "", xff, "1.1.1.1")), "by itself it is no header")
+}
+
+func TestAHeaderThatIsRenamedInPlaceShowsAtOnce(t *testing.T) {
+	engine, key := trusting(t, "10.0.0.0/8"), ginlimit.ByIP()
+	for _, want := range []string{"10.0.0.1", "203.0.113.7"} {
+		got, err := keyOf(t, engine, key, from("10.0.0.1:1", "Edge", "203.0.113.7"))
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+		engine.RemoteIPHeaders[1] = "Edge"
+	}
+}
+
+func TestAWarningLeavesTheRoutesParametersAsTheyWere(t *testing.T) {
+	a := newApp(t)
+	a.engine.GET("/items/:id", a.Handler(), func(c *gin.Context) { c.String(200, "%v", c.Params) })
+	assert.Equal(t, "[{id 7}]", a.get("/items/7", xff, "203.0.113.7").Body.String())
+	assert.Len(t, a.log.lines(), 1)
 }

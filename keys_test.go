@@ -130,7 +130,7 @@ func FuzzCombinedKeysNeverCollide(f *testing.F) {
 func TestSpellingsOfOneCredentialShareAKey(t *testing.T) {
 	for value, want := range map[string]string{
 		"Bearer t": "Bearer t", "bearer t": "Bearer t", "Bearer  t": "Bearer t", "BEARER\tt ": "Bearer t",
-		"Bearer T": "Bearer T", "sk-ABC": "sk-ABC", "digest a=1,  b=2": "Digest a=1,  b=2",
+		"BEARER t": "Bearer t", "Bearer T": "Bearer T", "sk-ABC": "sk-ABC", "digest a=1,  b=2": "Digest a=1,  b=2",
 	} {
 		got, err := keyOf(t, gin.New(), ginlimit.ByHeader("authorization"), newRequest("/", "Authorization", value))
 		require.NoError(t, err)

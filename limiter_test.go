@@ -288,3 +288,10 @@ func TestAPlanHasAHundredRatesAtMost(t *testing.T) {
 		assert.Equal(t, want == "200", err == nil)
 	}
 }
+
+func TestAResultsWaitsGrowWhileTheClockIsBehind(t *testing.T) {
+	a := newApp(t, rate(1, minute))
+	a.at(10 * second).allow("alice")
+	result := a.at(4 * second).allow("alice")
+	assert.Equal(t, []time.Duration{66 * second, 66 * second}, []time.Duration{result.RetryAfter, result.ResetAfter})
+}

@@ -270,3 +270,96 @@ func TestOrdinaryCallsReclaimExpiredKeysAlone(t *testing.T) {
 		require.False(t, a.peek("L"+strconv.Itoa(i)).Allowed)
 	}
 }
+
+func TestAFullStoreLooksAtUpTo64Keys(t *testing.T) {
+	for keys, always := range map[int]bool{64: true, 400: false} {
+		admitted := 0
+		for range 20 {
+			a := newApp(t, inStore(ginlimit.NewMemoryStore(ginlimit.MaxKeys(keys)), rate(2, day))...)
+			for i := range keys {
+				_, _ = a.AllowN(t.Context(), strconv.Itoa(i), min(1+i, 2))
+			}
+			if a.get("/").Code == 200 {
+				admitted++
+			}
+		}
+		assert.Equal(t, always, admitted == 20, "%d keys, of which one has quota left", keys)
+	}
+}
+
+func TestAFullStoreGoesByTheShareOfALimitThatStillCounts(t *testing.T) {
+	plans := map[string][]ginlimit.Rate{"alice": {per(10, 10*second), per(1000, day)}, "bob": {per(10, day)}, "carol": {per(10, day)}}
+	a := newApp(t, inStore(ginlimit.NewMemoryStore(ginlimit.MaxKeys(2)),
+		ginlimit.WithRatesFunc(func(_ context.Context, key string) ([]ginlimit.Rate, error) { return plans[key], nil }))...)
+	_, err := a.AllowN(t.Context(), "alice", 9)
+	require.NoError(t, err)
+	a.allow("bob")
+	a.at(10 * second).allow("carol")
+	assert.Equal(t, []int{0, 1}, []int{len(a.history("alice")), len(a.history("bob"))})
+}
+
+func TestAKeyThatAFailClosedLimiterHasUsedIsNotForgotten(t *testing.T) {
+	store := ginlimit.NewMemoryStore(ginlimit.MaxKeys(1))
+	a := newApp(t, inStore(store)...)
+	strict := &app{t: t, Limiter: a.limiter(inStore(store, failClosed)...)}
+	for _, each := range []*app{a, a, strict, a} {
+		each.allow("alice")
+	}
+	assert.Equal(t, 503, a.get("/").Code)
+}
+
+func TestAFullStoresWaitIsForItsFirstKeyInAnyShard(t *testing.T) {
+	const keys = 3000
+	var now bareClock
+	a := newApp(t, inStore(ginlimit.NewMemoryStore(ginlimit.MaxKeys(keys)), ginlimit.WithClock(&now), rate(9, day), failClosed)...)
+	for i := range keys + 50 {
+		now.elapsed = time.Duration(i) * second
+		a.allow(strconv.Itoa(i % keys))
+		if i >= keys {
+			require.Equal(t, "503 RA "+strconv.Itoa(86400-keys+1), a.get("/").outcome(), i)
+		}
+	}
+}
+
+func TestAllReclaimsExpiredKeysInEachStore(t *testing.T) {
+	stores := []*ginlimit.MemoryStore{ginlimit.NewMemoryStore(ginlimit.MaxKeys(100)), ginlimit.NewMemoryStore(ginlimit.MaxKeys(100))}
+	a := all(t, inStore(stores[0], byQuery("key")), inStore(stores[1], byQuery("key")))[0]
+	for i := range 50 {
+		a.get("/all?key=" + strconv.Itoa(i))
+	}
+	a.at(minute)
+	for range 100 {
+		a.get("/all")
+	}
+	assert.Equal(t, []int{1, 1}, []int{stores[0].Len(), stores[1].Len()})
+}
+
+func TestTheMoreKeysASweepVisitsTheRarerItIs(t *testing.T) {
+	store := ginlimit.NewMemoryStore(ginlimit.MaxKeys(500))
+	a := newApp(t, inStore(store, rate(1, day))...)
+	brief := &app{t: t, Limiter: a.limiter(inStore(store, rate(1, second))...)}
+	for i := range 400 {
+		a.allow(strconv.Itoa(i))
+	}
+	calls := 0
+	for round := range 3 {
+		brief.allow("brief")
+		a.at(time.Duration(round+1) * second)
+		for calls = 1; store.Len() > 400; calls++ {
+			a.peek("0")
+		}
+	}
+	assert.Equal(t, 65+400/4, calls)
+}
+
+func TestMorePlansThanTheStoreShares(t *testing.T) {
+	a := newApp(t, ginlimit.WithRatesFunc(func(_ context.Context, key string) ([]ginlimit.Rate, error) {
+		limit, err := strconv.Atoi(key)
+		return []ginlimit.Rate{per(limit, minute)}, err
+	}))
+	for spent := 1; spent <= 2; spent++ {
+		for limit := 2; limit < 5000; limit++ {
+			require.Equal(t, limit-spent, a.allow(strconv.Itoa(limit)).Remaining)
+		}
+	}
+}

@@ -116,7 +116,7 @@ func (g *group) setQuotaHeaders(c *gin.Context, refuser *attempt, wait time.Dura
 			result.RetryAfter = wait
 		}
 		if l.http.headers&HeadersXRateLimit != 0 && (refuser == nil || a == refuser) {
-			reset := time.Duration(a.Now) - a.behind + l.clock.Drift(a.Now) + result.ResetAfter
+			reset := l.clock.Wall(a.Now) - a.behind + result.ResetAfter
 			shown = shown.Scarcer(headers.Quota{Limit: result.Limit, Remaining: result.Remaining, Reset: quota.CeilDiv(reset, time.Second)})
 		}
 		if l.http.headers&HeadersDraft10 != 0 {

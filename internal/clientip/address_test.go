@@ -30,3 +30,25 @@ func TestBare(t *testing.T) {
 		assert.Equal(t, want, bare(text), text)
 	}
 }
+
+func TestOnlyAnAddressThatBeginsWithItsKeyIsCutShort(t *testing.T) {
+	for text, want := range map[string]string{
+		"2001:db8:a0:1f::1": "2001:db8:a0:1f::/64", "2001:db8:1:2:A:0:0:F": "2001:db8:1:2::/64", "1.2.3.4": "", "::1:2:3:4:5": "",
+		"2001:db8:A:1::1": "", "2001:db8:F:1::1": "", "2001:db8:0a:1::1": "", "2001:db8:1:0:1::": "", "2001:db8:1::1": "",
+	} {
+		assert.Equal(t, want, plainNetwork(text, 64), text)
+		assert.Empty(t, plainNetwork(text, 56), text)
+	}
+}
+
+func TestGinsAnswerWithNoAddressIsNoKey(t *testing.T) {
+	assert.Empty(t, keyOfValid("<nil>", 64))
+}
+
+func TestTidy(t *testing.T) {
+	for list, want := range map[string]string{
+		"1.2.3.4, 5.6.7.8": "1.2.3.4, 5.6.7.8", "::1:46532": "::1", "[1.2.3.4]": "1.2.3.4", "1.2.3.4, [::1]:80, ::2": "1.2.3.4,::1, ::2",
+	} {
+		assert.Equal(t, want, tidy(list), list)
+	}
+}

@@ -1,6 +1,6 @@
 // Package clock tells a limiter's time, in Unix nanoseconds that never run
 // backwards. That time drifts from the system clock when someone sets it, so
-// what people read goes through [Steady.Drift].
+// what people read goes through [Steady.Wall].
 package clock
 
 import (
@@ -76,13 +76,21 @@ func (d Deadline) Wait() time.Duration {
 	return time.Duration(d.at - d.clock.Shown())
 }
 
+// Later returns the deadline with the longer wait.
+func (d Deadline) Later(other Deadline) Deadline {
+	if other.Wait() > d.Wait() {
+		return other
+	}
+	return d
+}
+
 // Times returns stamps for people to read, in the source's time zone. They are
 // this clock's own, or else a server's.
 func (c *Steady) Times(stamps []int64, own bool, now int64) []time.Time {
-	wall := c.wall().Round(0)
+	wall := c.reading().Round(0)
 	from := wall.UnixNano()
 	if own {
-		from -= int64(c.Drift(now))
+		from -= int64(c.Wall(now)) - now
 	}
 	times := make([]time.Time, len(stamps))
 	for i, stamp := range stamps {
@@ -91,22 +99,23 @@ func (c *Steady) Times(stamps []int64, own bool, now int64) []time.Time {
 	return times
 }
 
-func (c *Steady) wall() time.Time {
+func (c *Steady) reading() time.Time {
 	if c.source == nil {
 		return time.Now()
 	}
 	return c.source.Now()
 }
 
-// Drift returns what turns this clock's times into the wall clock's. It looks once a
-// second, to spare each request a second reading. No decision depends on it.
-func (c *Steady) Drift(now int64) time.Duration {
+// Wall returns one of this clock's times by the wall clock, since the Unix epoch. It
+// compares the two once a second, to spare each request a second reading. No decision
+// depends on it.
+func (c *Steady) Wall(now int64) time.Duration {
 	if time.Duration(now-c.driftChecked.Load()).Abs() > time.Second {
-		wall := c.wall()
+		wall := c.reading()
 		c.drift.Store(int64(time.Duration(wall.UnixNano() - steadyUnix(wall)).Round(time.Millisecond)))
 		c.driftChecked.Store(now)
 	}
-	return time.Duration(c.drift.Load())
+	return time.Duration(now + c.drift.Load())
 }
 
 // steadyUnix goes by t's monotonic reading, if it has one, as a real clock's do.

@@ -15,7 +15,7 @@ func TestWhatPeopleReadFollowsTheSystemClock(t *testing.T) {
 	for _, source := range []Source{nil, mock.New()} {
 		c := New(source)
 		now, _ := c.Read()
-		assert.Equal(t, time.Hour, c.Drift(now).Round(time.Hour))
+		assert.Equal(t, time.Hour, (c.Wall(now) - time.Duration(now)).Round(time.Hour))
 		assert.WithinDuration(t, time.Now(), c.Times([]int64{now}, true, now)[0], 30*time.Minute)
 		assert.Equal(t, now, c.Times([]int64{now}, false, now)[0].UnixNano())
 	}
@@ -29,5 +29,16 @@ func TestASourceThatStepsBackIsHeld(t *testing.T) {
 	source.Add(-time.Second)
 	now, behind := c.Read()
 	assert.Equal(t, []time.Duration{time.Minute, time.Second, 59 * time.Second}, []time.Duration{time.Duration(now), behind, time.Duration(c.Shown())})
-	assert.Zero(t, c.Drift(now))
+	assert.Equal(t, time.Minute, c.Wall(now))
+}
+
+func TestASetSystemClockShowsAfterASecond(t *testing.T) {
+	c, now := New(nil), Real()
+	c.Wall(now)
+	startupUnix -= int64(time.Hour)
+	defer func() { startupUnix += int64(time.Hour) }()
+	for _, step := range []struct{ after, drift time.Duration }{{time.Second, 0}, {time.Second + 1, time.Hour}} {
+		then := now + int64(step.after)
+		assert.Equal(t, step.drift, (c.Wall(then) - time.Duration(then)).Round(time.Hour))
+	}
 }

@@ -2,11 +2,11 @@ package failover_test
 
 import (
 	"fmt"
-	"strconv"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/benbjohnson/clock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -33,14 +33,11 @@ func TestABacklogGoesInBoundedBatchesAheadOfADecision(t *testing.T) {
 
 func TestEveryKeyIsReplayedAndAFailingStoreIsNotHammered(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
-		const keys = 10_000
+		const keys = 60_000
 		a := s.start(t, roomy)
 		a.fail(errAway)
-		for i := range keys {
-			_, err := a.limiter.Allow(t.Context(), strconv.Itoa(i))
-			require.NoError(t, err)
-		}
-		assert.InDelta(t, 260, a.sent(&a.batches, func() { pass(time.Second) }), 252, "four passes, of up to four lots")
+		a.spread("", keys)
+		assert.Equal(t, 4*4*32, a.sent(&a.batches, func() { pass(time.Second) }), "four passes, of four lots")
 		a.fail(nil)
 		assert.Equal(t, keys, a.sent(&a.batches, func() { pass(250 * ms) }))
 		assert.Len(t, s.logs, keys)
@@ -65,8 +62,8 @@ func TestWhatHasRunOutOrCannotBeToldIsDropped(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
 		a := s.start(t, roomy)
 		a.fail(fmt.Errorf("%w", failover.ErrGone))
-		a.allowN(1)
-		assert.Equal(t, 1, a.sent(&a.batches, func() { pass(time.Second) }))
+		a.spread("", 20)
+		assert.Equal(t, 20, a.sent(&a.batches, func() { pass(time.Minute / 2) }))
 	})
 }
 
@@ -141,5 +138,72 @@ func TestSteadyRefundsHoldNobodyUp(t *testing.T) {
 		callers.Wait()
 		pass(time.Second)
 		assert.Equal(t, 300, s.used())
+	})
+}
+
+func TestALateChargeThatIsGivenBackIsNeverSent(t *testing.T) {
+	withServer(t, func(t *testing.T, s *server) {
+		a := s.start(t, roomy)
+		a.fail(errAway)
+		a.reserve(5)(0)
+		a.fail(nil)
+		assert.Zero(t, a.sent(&a.batches, func() { pass(time.Second) }))
+	})
+}
+
+func TestUnderFailClosedOnlyWhatWasSpentIsOwed(t *testing.T) {
+	withServer(t, func(t *testing.T, s *server) {
+		a := s.start(t, roomy, ginlimit.WithFailureMode(ginlimit.FailClosed))
+		a.fail(errAway)
+		assert.ErrorIs(t, a.charge(5), errAway)
+		assert.Nil(t, a.reserve(2))
+		a.fail(nil)
+		pass(time.Second)
+		assert.Equal(t, 5, s.used())
+	})
+}
+
+func TestARefundReturnsOnceItHasLanded(t *testing.T) {
+	withServer(t, func(t *testing.T, s *server) {
+		a := s.start(t, roomy)
+		settles := []func(int){a.reserve(1), a.reserve(1), a.reserve(1)}
+		a.set(func() { a.there = 20 * ms })
+		go settles[0](0)
+		pass(0)
+		var callers sync.WaitGroup
+		for _, settle := range settles[1:] {
+			callers.Go(func() {
+				settle(0)
+				assert.Zero(t, s.used())
+			})
+		}
+		callers.Wait()
+	})
+}
+
+func TestARefundGoesAtOnceWhenTheGatheringIsOver(t *testing.T) {
+	withServer(t, func(t *testing.T, s *server) {
+		a := s.start(t, roomy)
+		first, second := a.reserve(1), a.reserve(1)
+		a.admitted(198)
+		first(0)
+		pass(20 * ms)
+		a.set(func() { a.there = ms })
+		second(0)
+		assert.Equal(t, 198, s.used())
+	})
+}
+
+func TestARefundThatIsSentAgainSparesItsTwins(t *testing.T) {
+	withServer(t, func(t *testing.T, s *server) {
+		a := s.start(t, roomy, ginlimit.WithClock(clock.NewMock()), ginlimit.WithFailureMode(ginlimit.FailClosed))
+		a.allowN(2)
+		a.allowN(2)
+		settle := a.reserve(2)
+		a.fail(errAway)
+		settle(0)
+		a.fail(nil)
+		a.peek()
+		assert.Equal(t, 2, a.spared)
 	})
 }

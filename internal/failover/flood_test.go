@@ -93,3 +93,28 @@ func TestAGroupFloodsAsOne(t *testing.T) {
 		assert.Equal(t, 7, result.Remaining)
 	})
 }
+
+func TestAFloodRepeatsTheLatestAnswer(t *testing.T) {
+	withServer(t, func(t *testing.T, s *server) {
+		a, b := s.start(t, ginlimit.WithLimit(1)), s.start(t, ginlimit.WithLimit(1))
+		a.allowN(1)
+		pass(time.Second)
+		a.admitted(9)
+		require.NoError(t, b.charge(1))
+		assert.Equal(t, 1, a.asked(1))
+		assert.Equal(t, time.Minute, a.allowN(1).RetryAfter)
+	})
+}
+
+func TestAGroupThatSharesALogFloodsToo(t *testing.T) {
+	withServer(t, func(t *testing.T, s *server) {
+		a, router := s.start(t, ginlimit.WithLimit(2), ginlimit.WithKeyFunc(func(*gin.Context) (string, error) { return "alice", nil })), gin.New()
+		router.GET("/", ginlimit.All(a.limiter, a.with(ginlimit.WithLimit(2), ginlimit.WithKeyFunc(a.limiter.Key)).limiter))
+		a.allowN(2)
+		assert.Equal(t, 10, a.sent(&a.decides, func() {
+			for range 30 {
+				router.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest("GET", "/", nil))
+			}
+		}))
+	})
+}

@@ -111,6 +111,10 @@ func (g *Guard) DecideAll(ctx context.Context, calls []*quota.Call) {
 }
 
 func oneByOne(ctx context.Context, calls []*quota.Call, decide func([]*quota.Call)) {
+	if len(calls) == 1 { // it keeps what a larger group has put ahead of it
+		decide(calls)
+		return
+	}
 	groups := make([][]*quota.Call, len(calls))
 	for i := range calls {
 		groups[i] = calls[i : i+1]

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http/httptest"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -40,6 +41,7 @@ type link struct {
 	there, back      time.Duration
 	decides, batches int
 	largestBatch     int
+	spared           int // by the last refund
 }
 
 func now() time.Duration { return time.Duration(clock.Real()) }
@@ -99,7 +101,7 @@ func (l *link) Amend(batch *failover.Batch) (amended failover.Amended, err error
 			amended.Receipts = append(amended.Receipts, l.add(batch.Address, &model.Entry{At: time.Duration(late.At), Cost: late.Cost}))
 		}
 		for _, refund := range batch.Refunds {
-			l.entries[refund.Receipt.Stamp].Cost = refund.To
+			l.entries[refund.Receipt.Stamp].Cost, l.spared = refund.To, refund.Spare
 			amended.Rewritten = max(amended.Rewritten, len(l.entries)-int(refund.Receipt.Stamp))
 		}
 	})
@@ -160,6 +162,19 @@ func (p *process) allowN(cost int) ginlimit.Result {
 	result, err := p.limiter.AllowN(p.t.Context(), "alice", cost)
 	require.NoError(p.t, err)
 	return result
+}
+
+func (p *process) charge(cost int) error {
+	_, err := p.limiter.Charge(p.t.Context(), "alice", cost)
+	return err
+}
+
+// spread admits a request from each of so many keys.
+func (p *process) spread(prefix string, keys int) {
+	for i := range keys {
+		_, err := p.limiter.Allow(p.t.Context(), prefix+strconv.Itoa(i))
+		require.NoError(p.t, err)
+	}
 }
 
 func (p *process) peek() ginlimit.Result {

@@ -163,9 +163,7 @@ func (s share) usage(own *timeline.Log, now int64, rate quota.Rate, cost int) (u
 	if used > 0 {
 		u.ResetAfter = s.wait(own, now, rate, u.Remaining+1)
 	}
-	if u.Remaining < cost {
-		u.RetryAfter = s.wait(own, now, rate, min(cost, rate.Limit))
-	}
+	u.RetryAfter = s.wait(own, now, rate, min(cost, rate.Limit))
 	return u
 }
 

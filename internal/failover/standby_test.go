@@ -1,6 +1,7 @@
 package failover_test
 
 import (
+	"context"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -73,6 +74,7 @@ func TestTheOthersShareBearsOnAChangedPlan(t *testing.T) {
 func TestTheStandbyBelievesAStoreThatReportsLess(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
 		a, b := s.start(t, ginlimit.WithLimit(10)), s.start(t, ginlimit.WithLimit(10))
+		b.allowN(1)
 		a.allowN(3)
 		a.allowN(4)
 		require.NoError(t, b.limiter.Reset(t.Context(), "alice"))
@@ -117,12 +119,14 @@ func TestAnAnswerThatIsOvertaken(t *testing.T) {
 func TestAnAdmissionThatTheStandbyHasLeftNoRoomForIsTakenBack(t *testing.T) {
 	for local, want := range map[int]bool{4: true, 5: false} {
 		withServer(t, func(t *testing.T, s *server) {
-			a := s.start(t, ginlimit.WithLimit(5))
+			var last ginlimit.Event
+			a := s.start(t, ginlimit.WithLimit(5), ginlimit.WithObserver(func(_ context.Context, e ginlimit.Event) { last = e }))
 			crossing(a, func() { assert.Equal(t, want, a.allowN(1).Allowed) }, func() {
 				a.fail(errAway)
 				require.Equal(t, local, a.admitted(local))
 				a.fail(nil)
 			})
+			assert.Equal(t, !want, last.Local)
 			pass(time.Second)
 			assert.Equal(t, 5, s.used())
 		})
@@ -161,4 +165,30 @@ func TestConcurrentCallersOfOneProcessStayWithinTheLimit(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAnOverdraftIsNotTakenForAReset(t *testing.T) {
+	withServer(t, func(t *testing.T, s *server) {
+		a := s.start(t, ginlimit.WithLimit(10))
+		settle := a.reserve(8)
+		require.NoError(t, a.charge(5))
+		a.fail(errAway)
+		settle(0)
+		assert.Equal(t, 5, a.peek().Remaining)
+	})
+}
+
+func TestAWaitForItsOwnEntryFreesNoneOfTheOthersShare(t *testing.T) {
+	withServer(t, func(t *testing.T, s *server) {
+		a, b := s.start(t, ginlimit.WithLimit(10)), s.start(t, ginlimit.WithLimit(10))
+		b.allowN(1)
+		pass(10 * time.Second)
+		a.allowN(3)
+		pass(10 * time.Second)
+		b.allowN(6)
+		require.Equal(t, 50*time.Second, a.allowN(4).RetryAfter)
+		a.fail(errAway)
+		pass(51 * time.Second)
+		assert.Equal(t, 4, a.peek().Remaining)
+	})
 }

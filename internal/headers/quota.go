@@ -48,12 +48,12 @@ func (w *Writer) XRateLimit(header http.Header, q Quota, yield bool) {
 	w.Set(header, resetName, w.format(&w.reset, q.Reset))
 }
 
-// shown reads what is needed to compare quotas, and so not the limit.
+// shown reads what is needed to compare quotas, for which any limit will do.
 func shown(header http.Header) Quota {
 	if text := First(header, remainingName); text != "" {
 		if remaining, err := strconv.Atoi(text); err == nil {
 			reset, _ := strconv.ParseInt(First(header, resetName), 10, 64)
-			return Quota{Limit: -1, Remaining: remaining, Reset: reset}
+			return Quota{Limit: 1, Remaining: remaining, Reset: reset}
 		}
 	}
 	return Quota{}

@@ -56,14 +56,15 @@ func (k *Key) evict(cameBack bool) (freed, forgot bool) {
 	k.shard.table.Delete(victim.id)
 	k.shard.dueIsEarly = true
 	k.store.ghostOf(victim.id).Store(victim.id)
-	return true, victim.share >= 0
+	return true, !victim.expired
 }
 
-// candidate is the key that has spent least so far. An expired one has a share of -1.
+// candidate is the key that has spent least so far.
 type candidate struct {
-	id    uint64
-	share float64
-	among int
+	id      uint64
+	share   float64
+	among   int
+	expired bool
 }
 
 func (c *candidate) consider(id uint64, share float64) {
@@ -78,7 +79,7 @@ func (k *Key) choose(cameBack bool) (best candidate) {
 	k.forgettableIn = math.MaxInt64
 	for id, slot := range k.shard.table.From(rand.Uint64()) {
 		if expired(slot, k.Now) {
-			return candidate{id: id, share: -1}
+			return candidate{id: id, expired: true}
 		}
 		switch share, wait := spent(slot, k.Now); {
 		case slot.Value.record.plan.pinned:

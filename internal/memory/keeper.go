@@ -70,7 +70,7 @@ func (s *Store) DecideAll(ctx context.Context, calls []*quota.Call) {
 		order = append(order, i)
 	}
 	slices.SortFunc(order, func(a, b int) int {
-		return cmp.Or(cmp.Compare(keys[a].store.rank, keys[b].store.rank), keys[a].index-keys[b].index)
+		return cmp.Or(cmp.Compare(keys[a].store.rank, keys[b].store.rank), cmp.Compare(keys[a].index, keys[b].index))
 	})
 	order = slices.CompactFunc(order, func(a, b int) bool { return keys[a].shard == keys[b].shard })
 

@@ -22,7 +22,7 @@ func Decide(ctx context.Context, calls []*Call) {
 	slices.SortStableFunc(calls, func(a, b *Call) int { return rank(a) - rank(b) })
 	joined := true
 	for i, call := range calls {
-		if call.Ahead = ahead(calls[:i], call); call.Ahead > 0 && !call.Trial {
+		if call.Ahead = ahead(calls[:i], call); !call.Trial {
 			if call.Err = CheckCost(call.Ahead+call.Cost, call.Rates); call.Err != nil {
 				return
 			}

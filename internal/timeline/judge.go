@@ -7,11 +7,11 @@ import (
 )
 
 // Decide judges req, records it if its mode says so, and fills in usage as it
-// stands afterwards. An overdraft always fits.
+// stands afterwards. An overdraft always fits. It takes no account of req.Ahead.
 func (l *Log) Decide(req *quota.Request, now int64, usage []quota.Usage) (fits bool) {
 	cost := int64(req.Cost)
 	if req.Mode == quota.Peek {
-		return l.Measure(req.Rates, cost+int64(req.Ahead), now, usage)
+		return l.Measure(req.Rates, cost, now, usage)
 	}
 	l.Retain(now, int64(quota.Longest(req.Rates)))
 	if req.Mode == quota.Overdraw {

@@ -178,6 +178,12 @@ func TestAlike(t *testing.T) {
 		log.Append(entry.stamp, entry.cost)
 	}
 	assert.Equal(t, []int{2, 1, 0}, []int{log.Alike(2, 2), log.Alike(2, 1), log.Alike(4, 2)})
+
+	log = timeline.Log{}
+	for range 4 {
+		log.Append(7, 1)
+	}
+	assert.Equal(t, 4, log.Alike(7, 1))
 }
 
 func TestALogThatLosesMostOfItselfAtOnce(t *testing.T) {
@@ -201,5 +207,42 @@ func TestAHeldLogIsThinnedWhenRequestsAreSparse(t *testing.T) {
 		log.Retain(now*10, map[bool]int64{true: 1_000_000, false: 10}[now == 0])
 		log.Append(now*10, 1)
 	}
-	assert.LessOrEqual(t, log.Len(), 5)
+	assert.Equal(t, 2, log.Len())
+}
+
+func TestOverdraftsCannotOverflow(t *testing.T) {
+	var log timeline.Log
+	log.Append(0, 1000)
+	log.Drop(1)
+	for stamp := range int64(4) {
+		log.Append(stamp, 1<<61-1)
+	}
+	assert.Equal(t, int64(1<<62+1), log.Units(0))
+}
+
+func TestACorrectionLeavesAnEntryOfAnotherCostAlone(t *testing.T) {
+	var log timeline.Log
+	log.Append(5, 3)
+	log.Correct(5, 2, 0)
+	assert.Equal(t, []admission{{5, 3}}, contents(&log))
+}
+
+func TestARunningTotalIsNotTakenForATime(t *testing.T) {
+	var log timeline.Log
+	for stamp := range int64(3) {
+		log.Append(stamp*10, 1000)
+	}
+	log.Drop(1)
+	usage := make([]quota.Usage, 1)
+	log.Measure([]quota.Rate{{Limit: 5000, Window: 5}}, 1, 20, usage)
+	assert.Equal(t, 4000, usage[0].Remaining)
+}
+
+func TestAHoldBeginsAnewAfterAReturnToTheLongerWindow(t *testing.T) {
+	var log timeline.Log
+	for i, window := range []int64{100, 10, 100, 10} {
+		log.Retain(int64(i)*5, window)
+		log.Append(int64(i)*5, 1)
+	}
+	assert.EqualValues(t, 110, log.Expires())
 }

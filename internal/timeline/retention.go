@@ -37,7 +37,7 @@ func (l *Log) changeWindow(now, window int64) (cutoff int64) {
 		return now - l.keep
 	}
 	// What has run out behind the held entries goes once it outnumbers them.
-	if held, live := l.After(l.rare.heldTo), min(l.After(now-l.keep), l.Len()-1); live > 2*held {
+	if held, live := l.After(l.rare.heldTo), l.After(now-l.keep); live > 2*held {
 		l.cut(held, live)
 	}
 	return now - max(l.keep, l.rare.heldKeep)

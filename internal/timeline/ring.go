@@ -42,7 +42,7 @@ func (l *Log) paged() bool { return l.flat == nil && l.rare != nil && l.rare.pag
 func (l *Log) allowance() int {
 	entries := l.Len() + 1
 	words := entries<<l.wide + entries/2 - 2
-	if l.rare != nil && entries >= rareFrom {
+	if l.rare != nil && (entries >= rareFrom || !l.held()) { // a short log that is held has no room to spare
 		words -= rareWords
 	}
 	return words
@@ -101,7 +101,7 @@ func (l *Log) advance(entries int) {
 			l.rebuild(l.wide)
 		}
 	}
-	if l.wide == 0 && l.size > 0 {
+	if l.wide == 0 {
 		l.edge = *l.word(0)
 	}
 }
@@ -120,7 +120,7 @@ func (l *Log) rebuild(wide uint8) {
 	case words < recentWords:
 		l.fresh = uint8(words)
 	case words > flatWords:
-		l.needRare().pages = make([][]int64, (words+pageWords-1)/pageWords)
+		l.needRare().pages = make([][]int64, words/pageWords+1)
 		for i := range l.rare.pages {
 			l.rare.pages[i] = make([]int64, pageWords)
 		}
@@ -139,7 +139,7 @@ func (l *Log) rebuild(wide uint8) {
 	for i := range l.Len() {
 		l.set(i, *old.word(i << old.wide), old.before(i+1))
 	}
-	if l.edge = old.before(0); wide == 0 && l.size > 0 {
+	if l.edge = old.before(0); wide == 0 {
 		l.edge = *l.word(0)
 	}
 }

@@ -1,0 +1,13 @@
+package failover
+
+// Known returns the number of keys that have more to them than a mirrored log.
+func (s *Shared) Known() (keys int) {
+	for _, g := range s.guards {
+		for i := range g.stripes {
+			g.stripes[i].mu.Lock()
+			keys += g.stripes[i].keys.Len()
+			g.stripes[i].mu.Unlock()
+		}
+	}
+	return keys
+}

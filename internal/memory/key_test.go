@@ -1,0 +1,29 @@
+package memory_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ginlimit/ginlimit/internal/memory"
+	"github.com/ginlimit/ginlimit/internal/quota"
+)
+
+// The root package's tests cover all that a limiter asks. This is what a standby does.
+func TestSavingAnEmptyLogTakesNobodysPlace(t *testing.T) {
+	store := memory.New(1)
+	for _, key := range []string{"alice", "bob"} {
+		call := quota.NewCall("api", key, []quota.Rate{{Limit: 9, Window: time.Minute}}, 1, 0, true, false)
+		call.Owner.Failure = quota.FailLocal
+		var k memory.Key
+		store.Lock(&k, &call.Request)
+		if key == "alice" {
+			k.Log.Restore(k.Now, 1, int64(time.Minute))
+		}
+		_, forgot := k.Save(&call.Request)
+		k.Unlock()
+		assert.False(t, forgot)
+		assert.Equal(t, 1, store.Len())
+	}
+}
