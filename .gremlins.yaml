@@ -3,6 +3,8 @@ unleash:
   integration: true
   coverpkg: ./...
   timeout-coefficient: 3
+  threshold:
+    efficacy: 95
   # The root package and the internal ones that it is built on.
   exclude-files:
     - ^(_example|bench|docs|e2e|otellimit|promlimit|redisstore|storetest)/

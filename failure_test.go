@@ -456,10 +456,10 @@ func TestAnErrorThatTakesASecondIsAnOutage(t *testing.T) {
 
 func TestAStoreOfFourMethodsIsOverdrawnAsFarAsItsLogHolds(t *testing.T) {
 	withOutage(t, nil, func(o *outage) {
-		for _, cost := range []int{5, math.MaxInt, 5} {
+		for i, cost := range []int{5, math.MaxInt, 5} {
 			_, err := o.Charge(o.t.Context(), peer, cost)
 			require.NoError(t, err)
+			assert.Len(t, o.history(peer), min(i+1, 2))
 		}
-		assert.Len(t, o.history(peer), 2)
 	})
 }

@@ -4,6 +4,7 @@ package ginlimit_test
 
 import (
 	"context"
+	"math"
 	"runtime"
 	"runtime/debug"
 	"strconv"
@@ -177,6 +178,12 @@ func TestAllocations(t *testing.T) {
 		clear(writer)
 		engine.ServeHTTP(writer, request)
 	}), 3.0)
+
+	once := newLimiter(t)
+	assert.Zero(t, testing.AllocsPerRun(1000, func() {
+		_, _ = once.Charge(t.Context(), "costly", min(math.MaxUint32, math.MaxInt))
+		_ = once.Reset(t.Context(), "costly")
+	}), "a key's first entry is in its slot")
 
 	var now bareClock
 	limiter := newLimiter(t, ginlimit.WithClock(&now), ginlimit.WithRates(per(5, second), per(6, 2*second), per(8, 3*second), per(20, 10*second)))

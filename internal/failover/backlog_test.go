@@ -41,6 +41,7 @@ func TestEveryKeyIsReplayedAndAFailingStoreIsNotHammered(t *testing.T) {
 		a.fail(nil)
 		assert.Equal(t, keys, a.sent(&a.batches, func() { pass(250 * ms) }))
 		assert.Len(t, s.logs, keys)
+		assert.False(t, a.store.Replaying(), "nothing is left running")
 	})
 }
 

@@ -11,3 +11,6 @@ func (s *Shared) Known() (keys int) {
 	}
 	return keys
 }
+
+// Replaying reports whether a pass over the backlogs on real time is still to come.
+func (s *Shared) Replaying() bool { return s.guards[""].replayDue.Load() }

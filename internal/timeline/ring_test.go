@@ -43,6 +43,20 @@ func TestALogIsWithinItsAllowanceAtEverySize(t *testing.T) {
 	}
 }
 
+func TestOnlyALongLogHasARarePart(t *testing.T) {
+	var log Log
+	for now := range int64(cursorsFrom) {
+		assert.Nil(t, log.rare)
+		log.Append(now, 1)
+		log.measure(now, 1)
+	}
+	for log.Len() > 0 {
+		log.rebuild(0)
+		assert.Equal(t, log.Len()+1 >= rareFrom, log.rare != nil, log.Len())
+		log.Drop(1)
+	}
+}
+
 func TestASteadyLogAllocatesNothingButPages(t *testing.T) {
 	for _, cost := range []int64{1, 3} {
 		for entries := int64(1); entries < 3000; entries += 1 + entries/80*entries/2 {
