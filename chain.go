@@ -11,6 +11,8 @@ type note struct {
 	// These are when earlier limiters would admit a retry: all of them, and
 	// those that never give back.
 	charged, standing clock.Deadline
+	// warning is from ByIP, which has no logger, to the limiter that called it.
+	warning string
 }
 
 type noteKey struct{}
@@ -22,6 +24,8 @@ func readNote(c *gin.Context) (n note) {
 	return n
 }
 
+func (n note) leave(c *gin.Context) { c.Set(noteKey{}, n) }
+
 // noteWait has a later limiter's Retry-After cover a, which admitted the request
 // but would refuse its retry.
 func noteWait(c *gin.Context, a *attempt, stands bool) {
@@ -29,7 +33,7 @@ func noteWait(c *gin.Context, a *attempt, stands bool) {
 	if n.charged = n.charged.Later(own); stands {
 		n.standing = n.standing.Later(own)
 	}
-	c.Set(noteKey{}, n)
+	n.leave(c)
 }
 
 // refusal marks a request that limiter middleware has answered with a 429. It is

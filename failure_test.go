@@ -463,3 +463,20 @@ func TestAStoreOfFourMethodsIsOverdrawnAsFarAsItsLogHolds(t *testing.T) {
 		}
 	})
 }
+
+// stubStore admits everything, and says what it is told to.
+type stubStore struct {
+	ginlimit.Store
+	usage []ginlimit.Usage
+}
+
+func (s stubStore) Decide(context.Context, ginlimit.Request) (ginlimit.Decision, error) {
+	return ginlimit.Decision{Fits: true, Usage: s.usage}, nil
+}
+
+func TestAStubsAnswerShowsNothingOfAnotherRequest(t *testing.T) {
+	for remaining, usage := range map[int][]ginlimit.Usage{0: nil, 99: {{Remaining: 99}}} {
+		newApp(t, rate(777, minute)).allow("alice")
+		assert.Equal(t, remaining, newApp(t, inStore(stubStore{usage: usage}, rate(5, minute))...).allow("bob").Remaining)
+	}
+}

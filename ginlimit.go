@@ -109,10 +109,18 @@ func (r *Reservation) Settle(ctx context.Context, final int) error {
 
 // Key returns the key that Handler would use. Its errors match [ErrInvalidKey].
 func (l *Limiter) Key(c *gin.Context) (key string, err error) {
-	params := len(c.Params)
-	if key, err = l.http.key(c); len(c.Params) > params && c.Params[params].Key == warningParam {
-		l.owner.Log().Warn(c.Params[params].Value)
-		c.Params = slices.Delete(c.Params, params, params+1)
+	var warning string
+	if l.http.key == nil {
+		key, warning = l.http.byIP.Key(c)
+	} else {
+		key, err = l.http.key(c)
+		if n := readNote(c); n.warning != "" {
+			warning, n.warning = n.warning, ""
+			n.leave(c)
+		}
+	}
+	if warning != "" {
+		l.owner.Log().Warn(warning)
 	}
 	if err == nil {
 		err = quota.CheckKey(key)

@@ -347,9 +347,12 @@ func TestAHeaderThatIsRenamedInPlaceShowsAtOnce(t *testing.T) {
 	}
 }
 
-func TestAWarningLeavesTheRoutesParametersAsTheyWere(t *testing.T) {
-	a := newApp(t)
-	a.engine.GET("/items/:id", a.Handler(), func(c *gin.Context) { c.String(200, "%v", c.Params) })
-	assert.Equal(t, "[{id 7}]", a.get("/items/7", xff, "203.0.113.7").Body.String())
+func TestAWarningIsLoggedWhoeverCalledByIPFirst(t *testing.T) {
+	byIP := ginlimit.ByIP()
+	a := newApp(t, ginlimit.WithKeyFunc(byIP), ginlimit.WithSkip(func(c *gin.Context) bool {
+		key, _ := byIP(c)
+		return key == "10.0.0.9"
+	}))
+	a.get("/", xff, "203.0.113.7")
 	assert.Len(t, a.log.lines(), 1)
 }

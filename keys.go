@@ -13,12 +13,7 @@ import (
 	"github.com/ginlimit/ginlimit/internal/quota"
 )
 
-const (
-	maxClientIDLength = 40
-	// warningParam carries a warning from ByIP, which has no logger, to the limiter
-	// that called it. Looking for a note would cost every request a lock.
-	warningParam = "ginlimit/warning"
-)
+const maxClientIDLength = 40
 
 var (
 	errClientID     = fmt.Errorf("%w: a client ID is 1 to %d ASCII letters, digits or hyphens", ErrInvalidKey, maxClientIDLength)
@@ -38,7 +33,7 @@ type KeyFunc func(*gin.Context) (string, error)
 // SetTrustedProxies or TrustedPlatform. On an engine that trusts every proxy, as
 // Gin's does by default, anyone could forge them, so it uses the peer's address.
 func ByIP(opts ...IPOption) KeyFunc {
-	resolver := &ipConfig{PrefixBits: 64}
+	resolver := clientip.NewResolver()
 	for _, opt := range opts {
 		must(opt != nil, "ByIP: nil option")
 		opt(resolver)
@@ -47,7 +42,9 @@ func ByIP(opts ...IPOption) KeyFunc {
 	return func(c *gin.Context) (string, error) {
 		key, warning := resolver.Key(c)
 		if warning != "" {
-			c.AddParam(warningParam, warning)
+			n := readNote(c)
+			n.warning = warning
+			n.leave(c)
 		}
 		return key, nil
 	}

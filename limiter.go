@@ -47,9 +47,8 @@ func NewLimiter(opts ...Option) (*Limiter, error) {
 		c.check("WithStore", errors.New("a store needs WithName, which says whose quota it is"))
 	}
 	if c.http.key == nil {
-		if c.check("ByIP", clientip.Fits()); c.errs == nil {
-			c.http.key = ByIP()
-		}
+		c.http.byIP = clientip.NewResolver()
+		c.check("ByIP", clientip.Fits())
 	}
 	if err := errors.Join(c.errs...); err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gin-gonic/gin"
 
+	"github.com/ginlimit/ginlimit/internal/clientip"
 	"github.com/ginlimit/ginlimit/internal/quota"
 )
 
@@ -37,6 +38,7 @@ type config struct {
 // httpConfig is how a limiter reads a request and answers it.
 type httpConfig struct {
 	key            KeyFunc
+	byIP           *clientip.Resolver // in place of a nil key
 	skip           func(*gin.Context) bool
 	cost           func(*gin.Context) int
 	finalCost      func(*gin.Context, int) int

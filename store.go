@@ -117,6 +117,7 @@ type plainStore struct{ store Store }
 func (s plainStore) Decide(ctx context.Context, call *quota.Call) error {
 	decision, err := s.store.Decide(ctx, requestOf(&call.Request))
 	call.Fits, call.Receipt = decision.Fits, quota.Receipt(decision.Receipt)
+	clear(call.Usage) // or a short answer would show an earlier request's
 	copy(call.Usage, quota.ConvertUsage[quota.Usage](decision.Usage))
 	return err
 }

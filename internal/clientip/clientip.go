@@ -29,6 +29,9 @@ type Resolver struct {
 	warnedIgnored, warnedUntrusted atomic.Bool
 }
 
+// NewResolver returns a resolver that follows the engine, and gives each /64 one key.
+func NewResolver() *Resolver { return &Resolver{PrefixBits: 64} }
+
 // Key returns the client's key, and the first time that it sees a mistake in the
 // app's set-up, a warning to log.
 func (r *Resolver) Key(c *gin.Context) (key, warning string) {

@@ -78,7 +78,7 @@ func believe(own *timeline.Log, now int64, call *quota.Call, concurrent int64) {
 	for i, rate := range call.Rates {
 		if remaining := call.Usage[i].Remaining; rate.Window == longest && remaining > 0 {
 			first := own.After(now - int64(longest))
-			if excess := own.Units(first) - concurrent - int64(rate.Limit-remaining); excess > 0 {
+			if excess := own.Units(first) - concurrent - int64(max(rate.Limit-remaining, 0)); excess > 0 {
 				own.Drop(own.Covering(first, excess) + 1)
 			}
 		}
