@@ -119,14 +119,14 @@ func TestAnAnswerThatIsOvertaken(t *testing.T) {
 func TestAnAdmissionThatTheStandbyHasLeftNoRoomForIsTakenBack(t *testing.T) {
 	for local, want := range map[int]bool{4: true, 5: false} {
 		withServer(t, func(t *testing.T, s *server) {
-			var last ginlimit.Event
-			a := s.start(t, ginlimit.WithLimit(5), ginlimit.WithObserver(func(_ context.Context, e ginlimit.Event) { last = e }))
+			var lastWasLocal atomic.Bool
+			a := s.start(t, ginlimit.WithLimit(5), ginlimit.WithObserver(func(_ context.Context, e ginlimit.Event) { lastWasLocal.Store(e.Local) }))
 			crossing(a, func() { assert.Equal(t, want, a.allowN(1).Allowed) }, func() {
 				a.fail(errAway)
 				require.Equal(t, local, a.admitted(local))
 				a.fail(nil)
 			})
-			assert.Equal(t, !want, last.Local)
+			assert.Equal(t, !want, lastWasLocal.Load())
 			pass(time.Second)
 			assert.Equal(t, 5, s.used())
 		})
