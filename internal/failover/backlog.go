@@ -26,6 +26,8 @@ type backlog struct {
 	entries []*quota.Late // oldest first
 	refunds []Refund
 	sending *sending
+	// reset is the reset that has dropped the backlog, and takes its place.
+	reset *sending
 	// Refunds are numbered from 1. These are the last one made, and the last one landed.
 	made, landed int
 	// overdue says that all of it must reach the store before the next decision.
@@ -104,6 +106,9 @@ func (g *Guard) refund(k *key, call *quota.Call, final int) {
 		} else if g.send(k, b) != nil { // which keeps what fails
 			return
 		}
+	}
+	if b.reset != nil {
+		_ = b.reset.await(k) // its own caller gets the error
 	}
 }
 

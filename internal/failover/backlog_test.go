@@ -182,6 +182,19 @@ func TestARefundReturnsOnceItHasLanded(t *testing.T) {
 	})
 }
 
+func TestARefundThatAResetDropsReturnsOnceTheResetHasLanded(t *testing.T) {
+	withServer(t, func(t *testing.T, s *server) {
+		a := s.start(t, roomy)
+		first, second := a.reserve(1), a.reserve(1)
+		a.set(func() { a.there = 20 * ms })
+		go first(0)
+		pass(0)
+		time.AfterFunc(ms, func() { assert.NoError(t, a.limiter.Reset(t.Context(), "alice")) })
+		second(0)
+		assert.Zero(t, s.used())
+	})
+}
+
 func TestARefundGoesAtOnceWhenTheGatheringIsOver(t *testing.T) {
 	withServer(t, func(t *testing.T, s *server) {
 		a := s.start(t, roomy)

@@ -184,8 +184,12 @@ func (g *Guard) Reset(ctx context.Context, req quota.Request) error {
 	}
 	cross()
 	defer cross()
-	if dropped != nil && dropped.sending != nil {
-		_ = dropped.sending.await(k) // or it could land after the reset
+	if dropped != nil {
+		dropped.reset = &sending{done: make(chan struct{})}
+		defer close(dropped.reset.done)
+		if dropped.sending != nil {
+			_ = dropped.sending.await(k) // or it could land after the reset
+		}
 	}
 
 	k.unlock()

@@ -21,7 +21,7 @@ const (
 
 var errCatchingUp = errors.New("ginlimit: the store has yet to hear of the key's earlier charges")
 
-// sending is a batch that is under way. A key has one at a time.
+// sending is a batch or a reset that is under way. A key has one batch at a time.
 type sending struct {
 	done chan struct{}
 	err  error
