@@ -76,7 +76,12 @@ func (w *Writer) reformat(last *number, n int64) {
 		w.text.Grow(textPerBlock)
 	}
 	start := w.text.Len()
-	w.text.Write(strconv.AppendInt(make([]byte, 0, maxDigits), n, 10))
+	if n > 0 && n/1000 == last.value/1000 { // a count that runs down keeps its thousands
+		w.text.WriteString(last.text[:len(last.text)-3])
+		w.text.WriteString(small[n%1000*3:][:3])
+	} else {
+		w.text.Write(strconv.AppendInt(make([]byte, 0, maxDigits), n, 10))
+	}
 	last.value, last.text = n, w.text.String()[start:]
 }
 
