@@ -65,6 +65,9 @@ func (l *ledger) audit(now time.Duration) map[string]int {
 			most[id[0]] = max(most[id[0]], count)
 		}
 		l.logs[id] = slices.DeleteFunc(log, func(a admission) bool { return a.answered < now-2*soakWindow })
+		if len(l.logs[id]) == 0 { // each restart of Redis brings new deciders
+			delete(l.logs, id)
+		}
 	}
 	return most
 }
