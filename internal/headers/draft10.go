@@ -45,9 +45,9 @@ func (w *Writer) item(owner *quota.Owner, rate quota.Rate) *item {
 	limit, window := strconv.Itoa(rate.Limit), strconv.FormatInt(quota.CeilDiv(rate.Window, time.Second), 10)
 	// Go quotes printable ASCII just as structured fields do.
 	name := strconv.Quote(owner.Name + ":" + limit + "/" + strconv.FormatFloat(rate.Window.Seconds(), 'f', -1, 64) + "s")
-	w.oldest = (w.oldest + 1) % len(w.items)
-	w.items[w.oldest] = item{owner.Name, rate, name, name + ";q=" + limit + ";w=" + window}
-	return &w.items[w.oldest]
+	w.newest = (w.newest + 1) % len(w.items)
+	w.items[w.newest] = item{owner.Name, rate, name, name + ";q=" + limit + ";w=" + window}
+	return &w.items[w.newest]
 }
 
 func appendItem(list []byte, item string) []byte {

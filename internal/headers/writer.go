@@ -25,8 +25,9 @@ type Writer struct {
 	text   strings.Builder
 	// These numbers are often the same from one response to the next.
 	limit, remaining, reset, retryAfter number
-	items                               [16]item
-	oldest                              int
+	// items are the rates last spelled out for draft 10, in a ring.
+	items  [16]item
+	newest int
 }
 
 type number struct {

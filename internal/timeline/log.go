@@ -68,6 +68,8 @@ func (l *Log) Stamp(i int) int64 {
 	return l.stampAt(i)
 }
 
+// stampAt and total stand apart so that Stamp and Units are small enough to inline.
+//
 //go:noinline
 func (l *Log) stampAt(i int) int64 { return *l.word(i << l.wide) }
 

@@ -19,6 +19,7 @@ func (l *Log) start(rate int, cutoff int64) int {
 	return l.seek(rate, cutoff)
 }
 
+// seek stands apart so that start is small enough to inline.
 func (l *Log) seek(rate int, cutoff int64) int {
 	if l.size == 0 || l.Stamp(0) > cutoff {
 		return 0
