@@ -146,17 +146,35 @@ func TestEachOfAllKeepsItsOwnSettings(t *testing.T) {
 }
 
 func TestAllOfLimitersThatShareALog(t *testing.T) {
-	memory := ginlimit.NewMemoryStore()
-	for _, store := range []ginlimit.Store{memory, struct{ ginlimit.Store }{memory}} {
+	for _, store := range []ginlimit.Store{ginlimit.NewMemoryStore(), struct{ ginlimit.Store }{ginlimit.NewMemoryStore()}} {
 		shared := inStore(store, rate(3, minute), costInQuery)
 		a := all(t, shared, shared)[0]
-		require.NoError(t, a.Reset(t.Context(), peer))
+		assert.Equal(t, "429", a.get("/all?cost=2").outcome(), "together they could never fit")
 		assert.Equal(t, "200", a.get("/all").outcome())
 		assert.Equal(t, "429 RA 60", a.get("/all").outcome())
 		assert.Equal(t, 1, a.peek(peer).Remaining)
+
+		for i := range 3 {
+			a.at(minute + time.Duration(i)*10*second).allow(peer)
+		}
+		assert.Equal(t, "429 RA 50", a.get("/all").outcome(), "two entries must go")
+		assert.Equal(t, "200", a.at(130*second).get("/all").outcome())
 	}
-	shared := inStore(ginlimit.NewMemoryStore(), rate(3, minute), costInQuery)
-	assert.Equal(t, "429", all(t, shared, shared)[0].get("/all?cost=2").outcome(), "together they could never fit")
+}
+
+func TestAllOfOneNameOnTwoStores(t *testing.T) {
+	type incomparable struct {
+		ginlimit.Store
+		_ []int
+	}
+	for _, wrap := range []func(ginlimit.Store) ginlimit.Store{
+		func(s ginlimit.Store) ginlimit.Store { return s },
+		func(s ginlimit.Store) ginlimit.Store { return struct{ ginlimit.Store }{s} },
+		func(s ginlimit.Store) ginlimit.Store { return incomparable{Store: s} },
+	} {
+		a := all(t, inStore(wrap(ginlimit.NewMemoryStore()), rate(1, minute)), inStore(wrap(ginlimit.NewMemoryStore()), rate(1, minute)))[0]
+		assert.Equal(t, []string{"200", "429 RA 60"}, []string{a.get("/all").outcome(), a.get("/all").outcome()})
+	}
 }
 
 func TestAllChargesNobodyWhenAStoreIsFull(t *testing.T) {
@@ -313,6 +331,24 @@ func TestADryRunTakesNoRoomFromALimiterThatSharesItsLog(t *testing.T) {
 	store := ginlimit.NewMemoryStore()
 	a := all(t, inStore(store, rate(1, minute), ginlimit.WithDryRun()), inStore(store, rate(1, minute)))[0]
 	assert.Equal(t, []string{"200", "429 RA 60"}, []string{a.get("/all").outcome(), a.get("/all").outcome()})
+}
+
+// costSpy notes the cost of each request to its store.
+type costSpy struct {
+	ginlimit.Store
+	costs []int
+}
+
+func (s *costSpy) Decide(ctx context.Context, req ginlimit.Request) (ginlimit.Decision, error) {
+	s.costs = append(s.costs, req.Cost)
+	return s.Store.Decide(ctx, req)
+}
+
+func TestAStoreIsNeverAskedForMoreThanALimit(t *testing.T) {
+	store := &costSpy{Store: ginlimit.NewMemoryStore()}
+	a := all(t, inStore(store, rate(3, minute), costInQuery), inStore(store, rate(3, minute), costInQuery, ginlimit.WithDryRun()))[0]
+	assert.Equal(t, []string{"200", "429 RA 60"}, []string{a.get("/all?cost=2").outcome(), a.get("/all?cost=2").outcome()})
+	assert.Equal(t, []int{2, 2, 2, 3}, store.costs)
 }
 
 func TestHeadersShowNoChargeThatAllGaveBack(t *testing.T) {

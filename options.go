@@ -141,7 +141,8 @@ func WithHeaders(headers Headers) Option {
 }
 
 // WithHeaderFunc has write set quota headers of your own, for admitted and refused
-// requests, beside those of [WithHeaders].
+// requests, beside those of [WithHeaders]. It is called once, as the limiter decides:
+// for figures that allow for another limiter's refusal, mount the two with [All].
 func WithHeaderFunc(write func(*gin.Context, Result)) Option {
 	return func(c *config) {
 		c.present("WithHeaderFunc", write != nil)

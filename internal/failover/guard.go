@@ -67,6 +67,12 @@ func (g *Guard) Joins(other quota.Keeper) bool {
 	return ok && peer.store == g.store && g.store.Atomic()
 }
 
+// Shares implements [quota.Keeper].
+func (g *Guard) Shares(other quota.Keeper) bool {
+	peer, ok := other.(*Guard)
+	return ok && (peer == g || g.plain != nil && peer.plain != nil && g.plain.sameStore(peer.plain))
+}
+
 // DecideAll implements [quota.Keeper].
 func (g *Guard) DecideAll(ctx context.Context, calls []*quota.Call) {
 	if repeatRefusal(calls) {
@@ -111,10 +117,6 @@ func (g *Guard) DecideAll(ctx context.Context, calls []*quota.Call) {
 }
 
 func oneByOne(ctx context.Context, calls []*quota.Call, decide func([]*quota.Call)) {
-	if len(calls) == 1 { // it keeps what a larger group has put ahead of it
-		decide(calls)
-		return
-	}
 	groups := make([][]*quota.Call, len(calls))
 	for i := range calls {
 		groups[i] = calls[i : i+1]

@@ -3,6 +3,7 @@ package failover
 import (
 	"context"
 	"errors"
+	"reflect"
 	"strings"
 	"time"
 
@@ -36,6 +37,11 @@ type watched struct {
 
 func (w *watched) Atomic() bool { return false }
 
+// sameStore is false for a store whose type cannot be compared.
+func (w *watched) sameStore(other *watched) bool {
+	return reflect.ValueOf(w.store).Comparable() && w.store == other.store
+}
+
 func (w *watched) Decide(ctx context.Context, calls []*quota.Call) error {
 	call := calls[0]
 	return w.call(ctx, &call.Request, func(ctx context.Context) error {
@@ -47,6 +53,9 @@ func (w *watched) Decide(ctx context.Context, calls []*quota.Call) error {
 		}
 		both := *call
 		both.Cost += call.Ahead
+		for _, rate := range call.Rates { // a trial's sum may be more than a store can be asked
+			both.Cost = min(both.Cost, rate.Limit)
+		}
 		err := w.store.Decide(ctx, &both)
 		call.Answer = both.Answer
 		return err

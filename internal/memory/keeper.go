@@ -59,6 +59,9 @@ func (s *Store) Joins(other quota.Keeper) bool {
 	return ok
 }
 
+// Shares implements [quota.Keeper].
+func (s *Store) Shares(other quota.Keeper) bool { return other == s }
+
 // DecideAll implements [quota.Keeper]. It holds every key's lock throughout, and
 // takes them in one order, whatever that of the calls.
 func (s *Store) DecideAll(ctx context.Context, calls []*quota.Call) {

@@ -22,7 +22,7 @@ func Decide(ctx context.Context, calls []*Call) {
 	slices.SortStableFunc(calls, func(a, b *Call) int { return rank(a) - rank(b) })
 	joined := true
 	for i, call := range calls {
-		if call.Ahead = ahead(calls[:i], call); !call.Trial {
+		if call.Ahead, _ = ahead(calls[:i], call); !call.Trial {
 			if call.Err = CheckCost(call.Ahead+call.Cost, call.Rates); call.Err != nil {
 				return
 			}
@@ -58,9 +58,9 @@ func InTurn(ctx context.Context, groups [][]*Call, decide func([]*Call)) {
 	var earlier []*Call
 	for _, group := range groups {
 		vetoed := Vetoed(earlier)
-		for i, call := range group {
-			call.Ahead = ahead(earlier, call) + ahead(group[:i], call)
-			if vetoed {
+		for _, call := range group {
+			_, recorded := ahead(earlier, call)
+			if call.Ahead -= recorded; vetoed {
 				call.Mode = Peek
 			}
 		}
@@ -74,14 +74,19 @@ func InTurn(ctx context.Context, groups [][]*Call, decide func([]*Call)) {
 	}
 }
 
-// ahead returns what the earlier calls have yet to add to call's log.
-func ahead(earlier []*Call, call *Call) (units int) {
+// ahead returns what the earlier calls have yet to add to call's log, and what they
+// have added.
+func ahead(earlier []*Call, call *Call) (pending, recorded int) {
 	for _, other := range earlier {
-		if other.Owner.Salt == call.Owner.Salt && other.Keeper == call.Keeper && other.Key == call.Key && !other.Recorded {
-			units += other.Cost
+		if other.Owner.Salt != call.Owner.Salt || other.Key != call.Key || !other.Keeper.Shares(call.Keeper) {
+			continue
+		} else if other.Recorded {
+			recorded += other.Cost
+		} else {
+			pending += other.Cost
 		}
 	}
-	return units
+	return pending, recorded
 }
 
 // GiveBack undoes the call's charge, if it made one. A store that fails keeps

@@ -97,6 +97,8 @@ type Keeper interface {
 	Decide(ctx context.Context, call *Call)
 	// Joins reports whether calls of the two keepers can be decided as one.
 	Joins(other Keeper) bool
+	// Shares reports whether the two keepers have one log for a name and key.
+	Shares(other Keeper) bool
 	// DecideAll charges every call or none. Each joins the first.
 	DecideAll(ctx context.Context, calls []*Call)
 	// Correct reduces a recorded charge to final, if it still counts.
