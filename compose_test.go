@@ -333,22 +333,30 @@ func TestADryRunTakesNoRoomFromALimiterThatSharesItsLog(t *testing.T) {
 	assert.Equal(t, []string{"200", "429 RA 60"}, []string{a.get("/all").outcome(), a.get("/all").outcome()})
 }
 
-// costSpy notes the cost of each request to its store.
-type costSpy struct {
+// spyStore notes the mode and cost of each decision that it is asked for.
+type spyStore struct {
 	ginlimit.Store
+	modes []ginlimit.Mode
 	costs []int
 }
 
-func (s *costSpy) Decide(ctx context.Context, req ginlimit.Request) (ginlimit.Decision, error) {
-	s.costs = append(s.costs, req.Cost)
+func (s *spyStore) Decide(ctx context.Context, req ginlimit.Request) (ginlimit.Decision, error) {
+	s.modes, s.costs = append(s.modes, req.Mode), append(s.costs, req.Cost)
 	return s.Store.Decide(ctx, req)
 }
 
 func TestAStoreIsNeverAskedForMoreThanALimit(t *testing.T) {
-	store := &costSpy{Store: ginlimit.NewMemoryStore()}
+	store := &spyStore{Store: ginlimit.NewMemoryStore()}
 	a := all(t, inStore(store, rate(3, minute), costInQuery), inStore(store, rate(3, minute), costInQuery, ginlimit.WithDryRun()))[0]
 	assert.Equal(t, []string{"200", "429 RA 60"}, []string{a.get("/all?cost=2").outcome(), a.get("/all?cost=2").outcome()})
 	assert.Equal(t, []int{2, 2, 2, 3}, store.costs)
+}
+
+func TestMemoryStoresAreDecidedTogetherAroundAnotherStore(t *testing.T) {
+	store := &spyStore{Store: ginlimit.NewMemoryStore()}
+	a := all(t, nil, inStore(store), layer(rate(1, minute)))[0]
+	assert.Equal(t, []string{"200", "429 RA 60"}, []string{a.get("/all").outcome(), a.get("/all").outcome()})
+	assert.Equal(t, []ginlimit.Mode{ginlimit.ModeProvisional, ginlimit.ModePeek}, store.modes)
 }
 
 func TestHeadersShowNoChargeThatAllGaveBack(t *testing.T) {

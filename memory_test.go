@@ -148,11 +148,13 @@ func TestAStoreTooSmallForItsRegularsShutsNoneOut(t *testing.T) {
 }
 
 func TestAFullStoreForgetsNoLiveKeyBeforeAnExpiredOne(t *testing.T) {
-	a := newApp(t, inStore(ginlimit.NewMemoryStore(ginlimit.MaxKeys(40)))...)
-	for i := range 41 {
-		a.at(time.Duration(min(i, 1)+i/40) * 30 * second).allow(strconv.Itoa(i))
+	for range 10 { // a sample finds the expired key by luck one time in five
+		a := newApp(t, inStore(ginlimit.NewMemoryStore(ginlimit.MaxKeys(40)))...)
+		for i := range 41 {
+			a.at(time.Duration(min(i, 1)+i/40) * 30 * second).allow(strconv.Itoa(i))
+		}
+		assert.Empty(t, a.log.lines())
 	}
-	assert.Empty(t, a.log.lines())
 }
 
 func TestAFullStoresWaitEndsWhenAKeyCanBeForgotten(t *testing.T) {

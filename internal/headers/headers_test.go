@@ -15,7 +15,8 @@ import (
 
 func TestNumbersStayAsTheyWereWrittenAndHoldOnToOneBlock(t *testing.T) {
 	var w Writer
-	texts := map[int64]string{0: w.format(&w.reset, 0)}
+	texts := map[int64]string{}
+	assert.Equal(t, "0", w.format(&w.reset, 0))
 	assert.Zero(t, w.text.Cap(), "a small number is ready made")
 	for n := int64(-3); n < 3000; n++ {
 		texts[n], texts[math.MinInt64+3+n] = w.format(&w.remaining, n), w.format(&w.limit, math.MinInt64+3+n)
