@@ -457,10 +457,10 @@ func TestAnErrorThatTakesASecondIsAnOutage(t *testing.T) {
 func TestAStoreOfFourMethodsIsOverdrawnAsFarAsItsLogHolds(t *testing.T) {
 	withOutage(t, nil, func(o *outage) {
 		for i, cost := range []int{5, math.MaxInt, 5} {
-			result, err := o.Charge(o.t.Context(), peer, cost)
+			result, err := o.at(time.Duration(i)*second).Charge(o.t.Context(), peer, cost)
 			require.NoError(t, err)
 			assert.True(t, result.Allowed)
-			assert.Equal(t, o.peek(peer).Remaining, result.Remaining)
+			assert.Equal(t, o.peek(peer).ResetAfter, result.ResetAfter)
 			assert.Len(t, o.history(peer), min(i+1, 2))
 		}
 	})
