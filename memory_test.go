@@ -2,6 +2,7 @@ package ginlimit_test
 
 import (
 	"context"
+	"net/http/httptest"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -167,6 +168,24 @@ func TestAFullStoresWaitEndsWhenAKeyCanBeForgotten(t *testing.T) {
 		assert.Equal(t, "503 RA 9", a.at(second).get("/").outcome(), "on a clock that is behind")
 		assert.Equal(t, "200", a.at(10*second).get("/").outcome())
 	}
+}
+
+func TestAKeyLeavesAFullStoreWithItsLastEntryAfterARefundAndChangesOfPlan(t *testing.T) {
+	var plan ginlimit.Rate
+	a := newApp(t, inStore(ginlimit.NewMemoryStore(ginlimit.MaxKeys(1)), failClosed,
+		ginlimit.WithRatesFunc(func(context.Context, string) ([]ginlimit.Rate, error) { return []ginlimit.Rate{plan}, nil }))...)
+	admits := func(under ginlimit.Rate) bool { plan = under; return a.allow("alice").Allowed }
+	require.True(t, admits(per(2, minute)))
+	c, _ := gin.CreateTestContext(httptest.NewRecorder())
+	newest, ok := a.at(30*second).Reserve(c, "alice", 1)
+	require.True(t, ok)
+	require.False(t, admits(per(1, 40*second)))
+	require.NoError(t, newest.Settle(t.Context(), 0))
+	for range 2 {
+		require.False(t, admits(per(1, minute)))
+		assert.Equal(t, "503 RA 30", a.get("/").outcome())
+	}
+	assert.Equal(t, "200", a.at(minute).get("/").outcome())
 }
 
 func TestALargeFullStoresWaitIsTrue(t *testing.T) {

@@ -59,9 +59,9 @@ func (l *Log) Expires() int64 {
 	if l.size == 0 {
 		return 0
 	}
-	expires := l.Stamp(l.Len()-1) + l.keep
-	if l.held() {
-		expires = max(expires, l.rare.heldTo+l.rare.heldKeep)
+	newest := l.Stamp(l.Len() - 1)
+	if l.held() { // the entry at heldTo may have been given back
+		return max(newest+l.keep, min(l.rare.heldTo, newest)+l.rare.heldKeep)
 	}
-	return expires
+	return newest + l.keep
 }

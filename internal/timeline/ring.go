@@ -8,7 +8,7 @@ const (
 	recentWords = 4
 	flatWords   = 2048
 	pageWords   = 128
-	// A log has room for its rare part from rareFrom entries on.
+	// The rare part takes rareWords, for which a log has room from rareFrom entries on.
 	rareWords = 8
 	rareFrom  = 32
 )
