@@ -151,7 +151,8 @@ func TestAllOfLimitersThatShareALog(t *testing.T) {
 		a := all(t, shared, shared)[0]
 		assert.Equal(t, "429", a.get("/all?cost=2").outcome(), "together they could never fit")
 		assert.Equal(t, "200", a.get("/all").outcome())
-		assert.Equal(t, "429 RA 60", a.get("/all").outcome())
+		got := a.get("/all")
+		assert.Equal(t, []string{"429 RA 60", "3 1 60"}, []string{got.outcome(), got.quota()})
 		assert.Equal(t, 1, a.peek(peer).Remaining)
 
 		for i := range 3 {
@@ -160,6 +161,16 @@ func TestAllOfLimitersThatShareALog(t *testing.T) {
 		assert.Equal(t, "429 RA 50", a.get("/all").outcome(), "two entries must go")
 		assert.Equal(t, "200", a.at(130*second).get("/all").outcome())
 	}
+}
+
+func TestAllWaitsForEachStandbyOfAUsersStoreByItself(t *testing.T) {
+	shared := inStore(&flakyStore{MemoryStore: ginlimit.NewMemoryStore(), fault: broken}, rate(2, minute))
+	a := all(t, shared, shared)[0]
+	var got []string
+	for _, elapsed := range []time.Duration{0, 30, 40, 60} {
+		got = append(got, a.at(elapsed*second).get("/all").outcome())
+	}
+	assert.Equal(t, []string{"200", "200", "429 RA 20", "200"}, got)
 }
 
 func TestAllOfOneNameOnTwoStores(t *testing.T) {
@@ -365,4 +376,13 @@ func TestHeadersShowNoChargeThatAllGaveBack(t *testing.T) {
 	assert.Equal(t, `"default:5/60s";r=5;t=0`, apps[0].get("/all").Header().Get("RateLimit"))
 	apps[0].allow(peer)
 	assert.Equal(t, `"default:5/60s";r=4;t=60`, apps[0].get("/all").Header().Get("RateLimit"))
+}
+
+func TestHeadersShowNeitherChargeThatAllGaveBackToOneLog(t *testing.T) {
+	shared := inStore(ginlimit.NewMemoryStore(), rate(5, minute), ginlimit.WithHeaderFunc(func(c *gin.Context, r ginlimit.Result) {
+		c.Writer.Header().Add("Left", strconv.Itoa(r.Remaining)+" "+r.ResetAfter.String())
+	}))
+	apps := all(t, shared, shared, inStore(struct{ ginlimit.Store }{ginlimit.NewMemoryStore()}, rate(1, day)))
+	apps[2].allow(peer)
+	assert.Equal(t, []string{"5 0s", "5 0s"}, apps[0].get("/all").Header().Values("Left"))
 }

@@ -22,7 +22,12 @@ func Decide(ctx context.Context, calls []*Call) {
 	slices.SortStableFunc(calls, func(a, b *Call) int { return rank(a) - rank(b) })
 	joined := true
 	for i, call := range calls {
-		if call.Ahead, _ = ahead(calls[:i], call); !call.Trial {
+		for _, other := range calls[:i] {
+			if call.sharesLog(other) {
+				call.Ahead += other.Cost
+			}
+		}
+		if !call.Trial {
 			if call.Err = CheckCost(call.Ahead+call.Cost, call.Rates); call.Err != nil {
 				return
 			}
@@ -52,41 +57,53 @@ func rank(call *Call) int {
 	return 0
 }
 
-// InTurn decides one group after another. After a veto it only peeks at the
-// rest, for their waits, and gives back what came before.
+// InTurn decides one group after another, of calls that have come through [Decide].
+// After a veto it only peeks at the rest, for their waits, and gives back what came before.
 func InTurn(ctx context.Context, groups [][]*Call, decide func([]*Call)) {
 	var earlier []*Call
 	for _, group := range groups {
 		vetoed := Vetoed(earlier)
 		for _, call := range group {
-			_, recorded := ahead(earlier, call)
-			if call.Ahead -= recorded; vetoed {
+			for _, other := range earlier {
+				// A cost is no longer ahead once it is in the log, or is for another's standby.
+				if call.sharesLog(other) && (other.Recorded || other.Local && other.Keeper != call.Keeper) {
+					call.Ahead -= other.Cost
+				}
+			}
+			if vetoed {
 				call.Mode = Peek
 			}
 		}
 		decide(group)
 		earlier = append(earlier, group...)
 	}
-	if Vetoed(earlier) {
-		for _, call := range earlier {
-			call.GiveBack(ctx)
-		}
+	if Vetoed(earlier) && slices.ContainsFunc(earlier, func(call *Call) bool { return call.Recorded }) {
+		giveBackAll(ctx, earlier)
 	}
 }
 
-// ahead returns what the earlier calls have yet to add to call's log, and what they
-// have added.
-func ahead(earlier []*Call, call *Call) (pending, recorded int) {
-	for _, other := range earlier {
-		if other.Owner.Salt != call.Owner.Salt || other.Key != call.Key || !other.Keeper.Shares(call.Keeper) {
+func (c *Call) sharesLog(other *Call) bool {
+	return c.Owner.Salt == other.Owner.Salt && c.Key == other.Key && c.Keeper.Shares(other.Keeper)
+}
+
+// giveBackAll also mends the answers that counted another call's charge. Their
+// verdicts and waits stand: a request must not get in on a second look, uncharged.
+func giveBackAll(ctx context.Context, calls []*Call) {
+	for _, call := range calls {
+		call.GiveBack(ctx)
+	}
+	for i, call := range calls {
+		if !slices.ContainsFunc(calls[:i], call.sharesLog) && !slices.ContainsFunc(calls[i+1:], call.sharesLog) {
 			continue
-		} else if other.Recorded {
-			recorded += other.Cost
-		} else {
-			pending += other.Cost
+		}
+		look := Call{Keeper: call.Keeper, Request: call.Request, Answer: Answer{Usage: slices.Clone(call.Usage)}}
+		look.Mode = Peek
+		if look.Keeper.Decide(ctx, &look); look.Err == nil && !look.Uncounted {
+			for j, u := range look.Usage {
+				call.Usage[j].Remaining, call.Usage[j].ResetAfter = u.Remaining, u.ResetAfter
+			}
 		}
 	}
-	return pending, recorded
 }
 
 // GiveBack undoes the call's charge, if it made one. A store that fails keeps
