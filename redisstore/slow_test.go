@@ -235,25 +235,43 @@ func (c deaf) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-func TestOneDeadConnectionFailsOnlyItsOwnCall(t *testing.T) {
-	t.Parallel()
+// withDeadCall returns once a call to the store has been lost on its way. Its status
+// comes on the channel.
+func withDeadCall(t *testing.T, d *redistest.Deployment, opts ...redisstore.Option) (rest *replica, status chan int) {
 	var next atomic.Bool
-	client := redistest.Deploy(t, "one server").Client(func(o *redis.UniversalOptions) {
+	store := redisstore.New(d.Client(func(o *redis.UniversalOptions) {
 		o.ReadTimeout = -1
 		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
 			return deaf{conn, &next}, err
 		}
-	})
-	store := redisstore.New(client)
+	}), opts...)
 	unlucky, rest := newReplica(t, store, failClosed), newReplica(t, store, rate(1<<30, time.Second), failClosed)
 	rest.allow("bob")
 	next.Store(true)
-	got := make(chan int)
-	go func() { got <- unlucky.get("alice") }()
+	status = make(chan int)
+	go func() { status <- unlucky.get("alice") }()
 	redistest.Await(t, "the call", func() bool { return !next.Load() })
-	during(1, func(int) { rest.get("bob") }, func() { assert.Equal(t, 503, <-got) })
+	return rest, status
+}
+
+func TestOneDeadConnectionFailsOnlyItsOwnCall(t *testing.T) {
+	t.Parallel()
+	rest, status := withDeadCall(t, redistest.Deploy(t, "one server"))
+	during(1, func(int) { rest.get("bob") }, func() { assert.Equal(t, 503, <-status) })
 	assert.Zero(t, rest.locals)
+}
+
+// Otherwise the request's next limiter would wait for a whole timeout again.
+func TestSilenceIsStillTimedAfterItsOnlyCallIsGivenUp(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, "one server")
+	rest, status := withDeadCall(t, d, redisstore.WithTimeout(3*time.Second))
+	<-time.After(200 * time.Millisecond) // so that the lost call is older than the silence
+	assert.Equal(t, 200, rest.get("bob"))
+	d.Freeze()
+	assert.Equal(t, 503, <-status)
+	redistest.Await(t, "the outage, with no further call", func() bool { return strings.Contains(rest.log.String(), "is down") })
 }
 
 func TestOneProbeGetsPastAPoolOfDeadConnections(t *testing.T) {

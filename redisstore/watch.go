@@ -78,6 +78,8 @@ func (l *lane) giveUp(batches []*batch, down bool) {
 	if down {
 		batches, l.queued = append(batches, l.queued...), nil
 		l.health.Trip(l.watch.owner, err, l.probe)
+	} else { // a ping keeps the silence timed, or the next call would start it anew
+		l.watch.unanswered = true
 	}
 	for _, b := range batches {
 		b.err = err
