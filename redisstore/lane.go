@@ -69,28 +69,36 @@ func newBatch() *batch {
 	return b
 }
 
-// do runs ops in one batch, and returns the first one's error.
-func (l *lane) do(owner *quota.Owner, ops []operation) error {
+// join adds ops to a batch, and returns that and their place in it, unless the server
+// is down. An outage begins under the same lock, so nobody joins just after, to wait anew.
+func (l *lane) join(owner *quota.Owner, ops []operation) (own *batch, first int, outage error) {
 	l.mu.Lock()
+	defer l.mu.Unlock()
+	if outage = l.health.Outage(); outage != nil {
+		return nil, 0, outage
+	}
 	if n := len(l.queued); n == 0 || len(l.queued[n-1].ops) >= maxBatch {
 		l.queued = append(l.queued, newBatch())
 	}
-	own := l.queued[len(l.queued)-1]
-	first := len(own.ops)
+	own = l.queued[len(l.queued)-1]
+	first = len(own.ops)
 	own.ops = append(own.ops, ops...)
 	l.startWatch(owner)
 	ready := l.takeOff()
 	if ready != own && first == 0 {
 		own.ops = slices.Grow(own.ops, fullBatch)
-		own.gather = time.AfterFunc(maxGather, func() { l.hurry(own) })
+		l.hurryLater(own)
 	}
 	l.launch(ready)
-	l.mu.Unlock()
+	return own, first, nil
+}
 
-	if <-own.ctx.Done(); own.err != nil {
-		return own.err
+// await fills in the ops that joined at first, and returns the first one's error.
+func (b *batch) await(ops []operation, first int) error {
+	if <-b.ctx.Done(); b.err != nil {
+		return b.err
 	}
-	copy(ops, own.ops[first:])
+	copy(ops, b.ops[first:])
 	return ops[0].err
 }
 
@@ -110,11 +118,13 @@ func (l *lane) takeOff() *batch {
 	return b
 }
 
-func (l *lane) hurry(b *batch) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	b.late = true
-	l.launch(l.takeOff())
+func (l *lane) hurryLater(b *batch) {
+	b.gather = time.AfterFunc(maxGather, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		b.late = true
+		l.launch(l.takeOff())
+	})
 }
 
 // launch hands a batch that has taken off, if any, to a goroutine. The lane is locked.

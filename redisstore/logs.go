@@ -78,10 +78,11 @@ func (l *logs) upkeep(owner *quota.Owner, address string, args []byte) (reply st
 // run fills in the replies of one operation, or of one tied group.
 func (l *logs) run(owner *quota.Owner, ops []operation) error {
 	lane := l.router.laneOf(ops[0].key)
-	if outage := lane.health.Outage(); outage != nil {
+	batch, first, outage := lane.join(owner, ops)
+	if outage != nil {
 		return outage
 	}
-	err := lane.do(owner, ops)
+	err := batch.await(ops, first)
 	if errors.Is(err, failover.ErrSharded) {
 		return err
 	} else if err != nil {

@@ -222,6 +222,28 @@ func TestAFrozenRedisTiesUpLittle(t *testing.T) {
 	redistest.Await(t, "no more goroutines than connections", func() bool { return runtime.NumGoroutine() <= before+10 })
 }
 
+func TestNoCallJoinsAServerThatHasJustGoneDown(t *testing.T) {
+	const maxFlights = 8
+	d := redistest.Deploy(t, "one server")
+	d.Freeze()
+	for range 20 {
+		client, sent := d.Client(), new(gate)
+		client.AddHook(sent)
+		r := newReplica(t, redisstore.New(client, redisstore.WithTimeout(10*time.Millisecond)), failClosed)
+		var down atomic.Bool
+		var callers sync.WaitGroup
+		for !down.Load() {
+			callers.Go(func() {
+				_, err := r.Peek(t.Context(), "alice")
+				down.Store(err != nil)
+			})
+			runtime.Gosched()
+		}
+		callers.Wait()
+		require.LessOrEqual(t, sent.commands.Load(), int64(maxFlights), "any more were sent in the outage, and waited out a timeout")
+	}
+}
+
 // deaf hears nothing more once it is set to.
 type deaf struct {
 	net.Conn
